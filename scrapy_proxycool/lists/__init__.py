@@ -1,0 +1,1 @@
+"""Proxy lists: their formats, and the files, URLs and callables that they come from."""
