@@ -1,0 +1,143 @@
+"""The store interface, and the one rule that both back ends apply to a write.
+
+A store knows nothing of the state machine. It holds the latest snapshot of each breaker and accepts
+a new one only from a writer who has seen the one before. A probe's lease is such a write too, so
+the generation that it creates is its fencing token.
+"""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, TypeAlias
+
+from ..core.states import HISTORY_LENGTH, Cause, Phase, State, Transition
+
+FORMAT_VERSION = 1
+KEEP_FOR = 30 * 24 * 3600  # seconds that an untouched record lasts
+SERVED = "served"  # the counter of an endpoint's successes, beside one for each cause
+
+Key: TypeAlias = tuple[str | None, str | None]  # endpoint label, site
+Counts: TypeAlias = Mapping[Key, Mapping[str, int]]
+
+
+class StoreError(Exception):
+    """The store cannot be reached just now, or what it holds cannot be read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    last: Transition
+    level: float
+    left: float  # seconds of cooldown, or of a probe's lease
+    expected: int | None  # the generation that the writer last saw; None overrides any
+    writer: str
+    is_news: bool = True  # False for a lease, which adds nothing to the history
+    exceeds_policy: bool = False  # the site asked for this pause
+
+    @property
+    def key(self) -> Key:
+        return self.last.endpoint, self.last.site
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A breaker as a store holds it. Times are relative to when the record was read."""
+
+    last: Transition
+    level: float
+    left: float
+    generation: int
+    writer: str
+    exceeds_policy: bool
+    history: tuple[tuple[float, Transition], ...]  # with Unix times by the store's clock
+
+    @property
+    def key(self) -> Key:
+        return self.last.endpoint, self.last.site
+
+    @property
+    def state(self) -> State:
+        over = self.last.new is State.COOLING and not self.left
+        return State.PROBE_ALLOWED if over else self.last.new
+
+
+class Store(ABC):
+    @abstractmethod
+    def write(self, write: Write) -> Record:
+        """Apply `write` atomically, if it is not stale. Returns the record as it then stands."""
+
+    @abstractmethod
+    def read(self, since: Any = None) -> tuple[list[Record], Any, bool]:
+        """The records written after a cursor, the next cursor, and whether that was all of them."""
+
+    @abstractmethod
+    def add_counts(self, counts: Counts) -> None: ...
+
+    @abstractmethod
+    def counts(self) -> dict[Key, dict[str, int]]: ...
+
+    @abstractmethod
+    def now(self) -> float:
+        """The store's own Unix time."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def apply(write: Write, stored: str | bytes | None, now: float) -> tuple[Record, str | None]:
+    """The record after `write`, and the text to store, which is None if the write is stale."""
+    old = None if stored is None else decode(stored, now)
+    if old and write.expected not in (None, old.generation) and old.writer != write.writer:
+        return old, None
+    history = old.history if old else ()
+    if write.is_news or not old or old.last.new is not write.last.new:
+        history = (*history, (now, write.last))[-HISTORY_LENGTH:]
+    record = Record(
+        last=write.last,
+        level=write.level,
+        left=write.left,
+        generation=(old.generation if old else 0) + 1,
+        writer=write.writer,
+        exceeds_policy=write.exceeds_policy,
+        history=history,
+    )
+    return record, json.dumps({**asdict(record), "written": now})
+
+
+def decode(stored: str | bytes, now: float) -> Record:
+    try:
+        fields = json.loads(stored)
+        # A clock that has stepped back makes no time pass, rather than adding to what is left.
+        age = max(0.0, now - fields.pop("written"))
+        record = Record(**fields)
+        return replace(
+            record,
+            last=_transition(fields["last"]),
+            left=max(0.0, record.left - age),
+            history=tuple((at, _transition(each)) for at, each in fields["history"]),
+        )
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise StoreError("a record is damaged") from None
+
+
+def _transition(fields: dict[str, Any]) -> Transition:
+    enums = {
+        "old": State(fields["old"]),
+        "new": State(fields["new"]),
+        "cause": fields["cause"] and Cause(fields["cause"]),
+        "phase": Phase(fields["phase"]),
+    }
+    return Transition(**{**fields, **enums})
+
+
+def key_text(key: Key) -> str:
+    """Neither a label nor a host holds a space."""
+    return f"{key[0] or ''} {key[1] or ''}"
+
+
+def text_key(text: str) -> Key:
+    label, _, site = text.partition(" ")
+    return label or None, site or None
