@@ -1,0 +1,1 @@
+"""From a response or an exception to an Outcome."""

@@ -1,0 +1,179 @@
+"""The built-in signs, overlaid with what the spider knows: patterns, hooks and wanted statuses."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import Callable, Container
+from contextlib import suppress
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from scrapy import Request, Spider
+from scrapy.http import Response, TextResponse
+from scrapy.http.request import NO_CALLBACK
+from scrapy.responsetypes import responsetypes
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
+
+from .._compat import decoded_body
+from ..core.outcome import NOTHING, SERVED, Outcome, Sign, printable
+from ..core.policy import Policy
+from ..core.states import Cause, Phase
+from ..core.values import ConfigError
+from .exceptions import classify_exception
+from .responses import classify_response, site_said
+
+logger = logging.getLogger(__name__)
+
+_HOOKS = ("proxycool_classify", "response_is_ban", "exception_is_ban")
+_PAGES = (Sign.SERVED, Sign.PAGE_ERROR, Sign.UNAVAILABLE, Sign.NOTHING)
+_BANS = (Sign.REFUSED, Sign.THROTTLED)
+
+
+class Reading(NamedTuple):
+    outcome: Outcome
+    passes: bool  # goes on to the other middlewares and the spider
+    wanted: bool = False  # the spider asked for this status
+
+
+_GOOD = Reading(SERVED, passes=True)
+
+
+def load_hooks(value: Any) -> object:
+    """PROXYCOOL_CLASSIFIER: a function, or a class with any of the spider's hook methods."""
+    if value == "":
+        return None
+    try:
+        hooks = load_object(value)
+        hooks = hooks() if inspect.isclass(hooks) else hooks
+    except (ImportError, NameError, TypeError, ValueError) as error:
+        raise ConfigError(f"it cannot be loaded: {error}") from None
+    if any(hasattr(hooks, name) for name in _HOOKS):
+        return hooks
+    if not callable(hooks):
+        raise ConfigError(f"expected a function, or a class with one of {', '.join(_HOOKS)}")
+    return SimpleNamespace(proxycool_classify=hooks)
+
+
+class Classifier:
+    def __init__(self, settings: BaseSettings, spider: Spider, hooks: object) -> None:
+        self._spider = spider
+        self._max_size = settings.getint("DOWNLOAD_MAXSIZE")
+        self._allow_all = settings.getbool("HTTPERROR_ALLOW_ALL")
+        self._allowed = [int(code) for code in settings.getlist("HTTPERROR_ALLOWED_CODES")]
+        self._hooks: dict[str, Callable[..., Any]] = {
+            name: hook
+            for name in _HOOKS
+            if (hook := getattr(spider, name, None) or getattr(hooks, name, None))
+        }
+        self._has_warned = False
+
+    def of_response(
+        self, request: Request, response: Response, policy: Policy, *, tunnelled: bool
+    ) -> Reading:
+        outcome = classify_response(response, policy, tunnelled=tunnelled)
+        if outcome is SERVED and not (policy.ban_patterns or self._hooks):
+            return _GOOD
+        from_site = outcome.sign in _PAGES or outcome.sign in _BANS
+        if policy.ban_patterns or self._hooks:
+            readable = self.readable(request, response)
+            if outcome.sign in _PAGES and isinstance(readable, TextResponse):
+                outcome = _matched(readable, policy) or outcome
+            try:
+                outcome = self._ask_about_response(request, readable, outcome, from_site)
+            except Exception:
+                return self._crashed(outcome)
+        if from_site and not 200 <= response.status < 300 and self._is_wanted(request, response):
+            # It is a page like any other to this spider, though Retry-After still binds.
+            if outcome.sign in _BANS and not outcome.retry_after:
+                outcome = replace(outcome, sign=Sign.PAGE_ERROR)
+            return Reading(outcome, passes=True, wanted=True)
+        return Reading(outcome, passes=outcome.sign in _PAGES)
+
+    def of_exception(
+        self, request: Request, error: Exception, known: Outcome | None, *, in_body: bool
+    ) -> Reading:
+        """`known` is the reason, if it was the pool that abandoned the download."""
+        outcome = known or classify_exception(error, in_body=in_body)
+        if outcome.sign is Sign.OVERDUE:
+            return Reading(outcome, passes=False)
+        try:
+            if custom := self._custom(request, error, outcome):
+                outcome = NOTHING if custom is SERVED else custom
+            elif (is_ban := self._ask("exception_is_ban", request, error)) is not None:
+                if not is_ban:
+                    outcome = NOTHING
+                elif outcome is NOTHING:
+                    outcome = Outcome(Sign.BROKEN, Cause.CONNECTION, evidence="exception_is_ban")
+        except Exception:
+            return self._crashed(outcome)
+        return Reading(outcome, passes=outcome is NOTHING)
+
+    def _ask_about_response(
+        self, request: Request, response: Response, outcome: Outcome, from_site: bool
+    ) -> Outcome:
+        if custom := self._custom(request, response, outcome):
+            return custom
+        is_ban = self._ask("response_is_ban", request, response) if from_site else None
+        if is_ban is None or bool(is_ban) == (outcome.sign in _BANS):
+            return outcome
+        if is_ban:
+            return site_said(Sign.REFUSED, f"response_is_ban (HTTP {response.status})")
+        return SERVED if response.status < 400 else replace(outcome, sign=Sign.SERVED)
+
+    def _ask(self, name: str, request: Request, result: object) -> Any:
+        hook = self._hooks.get(name)
+        return hook(request, result) if hook else None
+
+    def _custom(self, request: Request, result: object, usual: Outcome) -> Outcome | None:
+        answer = self._ask("proxycool_classify", request, result)
+        if answer is None or answer == "ok":
+            return answer and SERVED
+        cause = Cause(answer)
+        if cause is usual.cause and usual.sign not in _PAGES:
+            return usual
+        sign = Sign.REFUSED if cause is Cause.DESTINATION_HTTP else Sign.BROKEN
+        return Outcome(sign, cause, usual.phase, "proxycool_classify", usual.reach)
+
+    def _crashed(self, usual: Outcome) -> Reading:
+        level = logging.DEBUG if self._has_warned else logging.ERROR
+        logger.log(level, "The spider's classifier failed, so nobody is blamed", exc_info=True)
+        self._has_warned = True
+        outcome = Outcome(Sign.NOTHING, evidence="the classifier failed", reach=usual.reach)
+        return Reading(outcome, passes=usual.sign in _PAGES)
+
+    def readable(self, request: Request, response: Response) -> Response:
+        """The response as the spider would get it. The original goes on untouched."""
+        response.request = response.request or request
+        if b"Content-Encoding" not in response.headers:
+            return response
+        with suppress(Exception):  # too large or corrupt, which Scrapy will report
+            body = decoded_body(response, request.meta.get("download_maxsize", self._max_size))
+            headers = response.headers.copy()
+            del headers[b"Content-Encoding"]
+            cls = responsetypes.from_args(headers=headers, url=response.url, body=body)
+            return cls(response.url, response.status, headers, body, request=request)
+        return Response(
+            response.url, response.status, response.headers, response.body, request=request
+        )
+
+    def _is_wanted(self, request: Request, response: Response) -> bool:
+        if request.callback is NO_CALLBACK:  # media pipelines ask for everything, to log it
+            return False
+        wanted: Container[int] | None = request.meta.get("handle_httpstatus_list")
+        if request.meta.get("handle_httpstatus_all") or (wanted is None and self._allow_all):
+            return True
+        if wanted is None:
+            wanted = getattr(self._spider, "handle_httpstatus_list", self._allowed)
+        return response.status in wanted
+
+
+def _matched(response: TextResponse, policy: Policy) -> Outcome | None:
+    for pattern in policy.ban_patterns:
+        if pattern.search(response.text):
+            return site_said(
+                Sign.REFUSED, f"page matches {printable(pattern.pattern, 60)!r}", phase=Phase.BODY
+            )
+    return None

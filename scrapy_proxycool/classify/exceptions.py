@@ -1,0 +1,158 @@
+"""What a download handler's exception shows.
+
+The outer class says little: "connection refused" also covers TLS errors and a 407. So the whole
+chain of causes is read, by class name, which spares importing optional libraries. An exception's
+text may hold the proxy's password and is never copied into the evidence.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from scrapy.http import Headers
+
+from ..core.outcome import NOTHING, Outcome, Reach, Sign
+from ..core.states import Cause, Phase
+from .responses import refused_tunnel
+
+_NOT_THE_PATH = {
+    "CancelledError",
+    "DownloadCancelledError",
+    "IgnoreRequest",
+    "NotImplementedError",
+    "NotSupported",
+    "SchemeNotSupported",
+    "StopDownload",
+    "UnsupportedURLSchemeError",
+}
+_NETWORK = {
+    "CannotResolveHostError",
+    "ConnectError",
+    "ConnectionClosed",
+    "DownloadConnectionRefusedError",
+    "DownloadFailedError",
+    "DownloadTimeoutError",
+    "OSError",
+    "ResponseDataLossError",
+    "ResponseFailed",
+    "RequestTransmissionFailed",
+    "TimeoutError",
+    "TunnelError",
+}
+_CUT_BODY = {"ResponseDataLossError", "_DataLoss", "IncompleteRead"}
+_UNKNOWN_NAME = {"CannotResolveHostError", "DNSLookupError", "gaierror"}
+_TIMEOUT = {"DownloadTimeoutError", "TimeoutError", "Timeout"}
+_NO_CONNECTION = {"ConnectError", "ClientProxyConnectionError", "DownloadConnectionRefusedError"}
+_HANDSHAKE = {"ClientConnectorError", "DownloadConnectionRefusedError"}
+
+_TUNNEL_STATUS = re.compile(
+    r"\[\{'status': (\d{3}), 'reason': (?:bytearray\()?b.([^'\"]*)"
+    r"|CONNECT tunnel failed, response (\d{3})"
+)
+_SOCKS_LOGIN = re.compile(
+    r"Invalid username/password|NO ACCEPTABLE METHODS|User was rejected|No authentication method"
+)
+_SOCKS_UNREACHABLE = re.compile(r"could not connect|complete SOCKS\w* connection")
+_HANDSHAKE_TEXT = re.compile(r"certificate|handshake|wrong version|protocol version|record layer")
+
+# libcurl's error numbers
+_CURL_BAD_URL, _CURL_PROXY_NAME, _CURL_SITE_NAME, _CURL_NO_CONNECTION = 3, 5, 6, 7
+_CURL_TLS, _CURL_PROXY = (35, 60), 97
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    pending, seen = [error], set()
+    while pending:
+        each = pending.pop(0)
+        if id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            reasons = [getattr(reason, "value", None) for reason in getattr(each, "reasons", ())]
+            linked = (each.__cause__, each.__context__, *reasons)
+            pending += [link for link in linked if isinstance(link, BaseException)]
+
+
+def _class_names(error: BaseException) -> set[str]:
+    return {cls.__name__ for cls in type(error).__mro__}
+
+
+def classify_exception(error: Exception, *, in_body: bool) -> Outcome:
+    outer, chain = _class_names(error), list(causes(error))
+    names = set().union(*map(_class_names, chain))
+    curl = getattr(error, "code", None) if "CurlError" in outer else None
+    if (
+        outer & _NOT_THE_PATH
+        or not outer & _NETWORK
+        or "InvalidURL" in names
+        or curl == _CURL_BAD_URL
+    ):
+        return NOTHING
+    if refusal := _refusal(chain, curl):
+        return refusal
+
+    evidence = "timeout" if outer & _TIMEOUT else _root_name(chain)
+    if in_body or names & _CUT_BODY:
+        return Outcome(Sign.BROKEN, Cause.SLOW_BODY, Phase.BODY, evidence)
+
+    def failed(sign: Sign, phase: Phase, reach: Reach) -> Outcome:
+        return Outcome(sign, Cause.CONNECTION, phase, evidence, reach)
+
+    if curl == _CURL_SITE_NAME:
+        return Outcome(Sign.UNREACHABLE, Cause.DESTINATION_HTTP, Phase.DNS, evidence, Reach.PROXY)
+    if names & _UNKNOWN_NAME or curl == _CURL_PROXY_NAME:
+        return failed(Sign.PROXY_FAILED, Phase.DNS, Reach.PROXY)
+    if outer & _TIMEOUT:
+        if "ConnectTimeout" in names or (curl and "Connection timed out" in str(error)):
+            return failed(Sign.BROKEN, Phase.CONNECT, Reach.HANDSHAKE)
+        return failed(Sign.BROKEN, Phase.UNKNOWN, Reach.SITE)
+    if tls := [each for each in chain if _is_tls_error(each)]:
+        # A TLS error can also end a connection that has already carried the request.
+        early = names & _HANDSHAKE or _HANDSHAKE_TEXT.search(str(tls))
+        return failed(Sign.BROKEN, Phase.TLS, Reach.HANDSHAKE if early else Reach.SITE)
+    if curl in _CURL_TLS or (
+        "ClientConnectorError" in names and "ClientProxyConnectionError" not in names
+    ):
+        return failed(Sign.BROKEN, Phase.TLS, Reach.HANDSHAKE)
+    if names & {"TunnelError", "TunnelClosed", "ProxyError"} or curl == _CURL_PROXY:
+        return failed(Sign.BROKEN, Phase.TUNNEL, Reach.HANDSHAKE)
+    if names & _NO_CONNECTION or curl == _CURL_NO_CONNECTION:
+        return failed(Sign.PROXY_FAILED, Phase.CONNECT, Reach.PROXY)
+    return failed(Sign.BROKEN, Phase.HEADERS, Reach.SITE)
+
+
+def _refusal(chain: list[BaseException], curl: int | None) -> Outcome | None:
+    """The proxy's own answer to CONNECT or to a SOCKS handshake."""
+    for error in chain:
+        names, text = _class_names(error), str(error)
+        headers = getattr(getattr(error, "response", error), "headers", None) or {}
+        # A plain ClientResponseError invents its status.
+        if "ClientHttpProxyError" in names:
+            return refused_tunnel(error.status, error.message, Headers(list(headers.items())))  # type: ignore[attr-defined]
+        if match := _TUNNEL_STATUS.search(text):
+            return refused_tunnel(
+                int(match[1] or match[3]), match[2] or "", Headers(list(headers.items()))
+            )
+        if "ProxyError" not in names and curl != _CURL_PROXY:
+            continue
+        if match := re.match(r"(\d{3}) ?(.*)", text):
+            return refused_tunnel(int(match[1]), match[2], Headers())
+        if _SOCKS_LOGIN.search(text):
+            return Outcome(
+                Sign.PROXY_FAILED, Cause.AUTH, Phase.TUNNEL, "SOCKS login refused", Reach.PROXY
+            )
+        if _SOCKS_UNREACHABLE.search(text):
+            evidence = "SOCKS could not connect"
+            return Outcome(
+                Sign.UNREACHABLE, Cause.DESTINATION_HTTP, Phase.TUNNEL, evidence, Reach.PROXY
+            )
+    return None
+
+
+def _is_tls_error(error: BaseException) -> bool:
+    cls = type(error)
+    return cls.__module__ in ("ssl", "OpenSSL.SSL") and "Want" not in cls.__name__
+
+
+def _root_name(chain: list[BaseException]) -> str:
+    return type(chain[-1]).__name__

@@ -1,0 +1,181 @@
+"""Reads and checks the settings. It needs no running crawl, so the commands use it too."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable, Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from scrapy import Spider
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
+from scrapy.downloadermiddlewares.httpproxy import HttpProxyMiddleware
+from scrapy.downloadermiddlewares.redirect import BaseRedirectMiddleware
+from scrapy.downloadermiddlewares.retry import RetryMiddleware
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+
+from ._compat import component_classes
+from .classify.classifier import load_hooks
+from .core import values
+from .core.endpoint import Endpoint, distinct
+from .core.policy import READERS, Policies, read_fields
+from .core.values import ConfigError, check_names, located
+from .handlers import Handlers
+from .lists.sources import Source, read_entry
+
+logger = logging.getLogger(__name__)
+
+PRIORITY = 950
+PREFIX = "PROXYCOOL_"
+SETTINGS = {
+    "PROXYCOOL_ENABLED": True,
+    "PROXYCOOL_PROXIES": None,
+    "PROXYCOOL_SOURCE": None,
+    "PROXYCOOL_RELOAD_INTERVAL": 300,
+    "PROXYCOOL_STORE": None,
+    "PROXYCOOL_STORE_NAMESPACE": "default",
+    "PROXYCOOL_CLASSIFIER": None,
+    "PROXYCOOL_ITEM_FIELD": None,
+    "PROXYCOOL_CHECK_TIMEOUT": 10,
+}
+POLICY_SETTINGS = {PREFIX + name.upper(): name for name in READERS}
+STORE_IN_JOBDIR = "proxycool.sqlite3"
+
+_MUST_COME_FIRST = (
+    RetryMiddleware,
+    BaseRedirectMiddleware,
+    CookiesMiddleware,
+    HttpProxyMiddleware,
+    HttpCacheMiddleware,
+)
+_FORMER_SETTINGS = {
+    "ROTATING_PROXY_LIST": "PROXYCOOL_PROXIES",
+    "ROTATING_PROXY_LIST_PATH": "PROXYCOOL_SOURCE",
+}
+
+
+def is_enabled(settings: BaseSettings) -> bool:
+    return bool(_setting(settings, "PROXYCOOL_ENABLED", values.flag))
+
+
+def _setting(settings: BaseSettings, name: str, read: Callable[[Any], Any]) -> Any:
+    value = settings.get(name, SETTINGS[name])
+    with located(name):
+        return None if value is None else read(value)
+
+
+class Config:
+    def __init__(self, settings: BaseSettings, spider: Spider | type[Spider] | None) -> None:
+        ours = [name for name in settings if str(name).startswith(PREFIX)]
+        check_names(ours, [*SETTINGS, *POLICY_SETTINGS], "setting")
+        self._settings = settings
+        self.policies = Policies(_policy_layers(settings, spider))
+        self.handlers = Handlers(settings)
+        self.proxies: list[Endpoint] = _setting(settings, "PROXYCOOL_PROXIES", _proxies) or []
+        self.sources: list[Source] = _setting(settings, "PROXYCOOL_SOURCE", _sources) or []
+        self.reload_interval: float = _setting(settings, "PROXYCOOL_RELOAD_INTERVAL", values.number)
+        self.check_timeout: float = _setting(settings, "PROXYCOOL_CHECK_TIMEOUT", values.positive)
+        self.item_field: str | None = _setting(settings, "PROXYCOOL_ITEM_FIELD", values.text)
+        self.hooks: object = _setting(settings, "PROXYCOOL_CLASSIFIER", load_hooks)
+        self.namespace: str = _setting(settings, "PROXYCOOL_STORE_NAMESPACE", _namespace)
+        self.store: str | None = _setting(settings, "PROXYCOOL_STORE", values.path)
+        if self.store is None and settings.get("JOBDIR"):
+            self.store = str(Path(settings["JOBDIR"], STORE_IN_JOBDIR))
+
+    def check_components(self, middleware: type) -> None:
+        order = component_classes(self._settings, "DOWNLOADER_MIDDLEWARES")
+        if any(each.__module__.startswith("rotating_proxies.") for each in order):
+            raise ConfigError(
+                "remove the middlewares of scrapy-rotating-proxies, which this replaces"
+            )
+        for each in order[order.index(middleware) + 1 :] if middleware in order else ():
+            if issubclass(each, _MUST_COME_FIRST):
+                raise ConfigError(
+                    f"{middleware.__name__} must come after {each.__name__} and the HTTP cache, or "
+                    f"block pages would reach them: give it priority {PRIORITY} in "
+                    "DOWNLOADER_MIDDLEWARES, or leave that to the add-on"
+                )
+        spider_middlewares = component_classes(self._settings, "SPIDER_MIDDLEWARES")
+        if self.item_field and "ProvenanceMiddleware" not in (
+            c.__name__ for c in spider_middlewares
+        ):
+            raise ConfigError('PROXYCOOL_ITEM_FIELD needs ADDONS = {"scrapy_proxycool.Addon": 500}')
+
+    def load_files(self) -> None:
+        with located("PROXYCOOL_SOURCE"):
+            for source in self.sources:
+                if source.kind == "path":
+                    source.load()
+
+    def load_endpoints(self) -> list[Endpoint]:
+        """Read every source, which blocks, and check the pool that results."""
+        with located("PROXYCOOL_SOURCE"):
+            for source in self.sources:
+                source.load()
+        endpoints, note = self.endpoints()
+        if not endpoints:
+            raise ConfigError(f"no proxy is left: {note}" if note else self._no_proxies())
+        if note:
+            logger.warning("Proxies set aside: %s", note)
+        for policy in (self.policies.base, *self.policies.by_site.values()):
+            if not any(policy.tags <= each.tags for each in endpoints):
+                known = sorted({tag for each in endpoints for tag in each.tags})
+                raise ConfigError(
+                    f"no proxy has the tags {sorted(policy.tags)}; the pool's tags are {known}"
+                )
+        return endpoints
+
+    def endpoints(self) -> tuple[list[Endpoint], str | None]:
+        """The usable endpoints as last loaded, and a note on those that are not usable."""
+        listed = chain(self.proxies, *(source.endpoints for source in self.sources))
+        return self.handlers.usable(distinct(listed))
+
+    def _no_proxies(self) -> str:
+        for old, new in _FORMER_SETTINGS.items():
+            if self._settings.get(old):
+                return f"no proxies: {old} is not read; rename it to {new}"
+        return "no proxies: set PROXYCOOL_PROXIES or PROXYCOOL_SOURCE, or PROXYCOOL_ENABLED = False"
+
+
+def _policy_layers(settings: BaseSettings, spider: object) -> Iterable[tuple[str, dict[str, Any]]]:
+    own = getattr(spider, "proxycool_policy", None) or {}
+    layers: dict[str, dict[str, Any]] = {
+        "settings.py": {},
+        "custom_settings": {},
+        "proxycool_policy": read_fields(own, frozenset(READERS), "proxycool_policy"),
+        "-s": {},
+    }
+    for setting, name in POLICY_SETTINGS.items():
+        if (value := settings.get(setting)) is not None:
+            with located(setting):
+                layers[_origin(settings.getpriority(setting) or 0)][name] = READERS[name](value)
+    return layers.items()
+
+
+def _origin(priority: int) -> str:
+    if priority >= SETTINGS_PRIORITIES["cmdline"]:
+        return "-s"
+    return "custom_settings" if priority >= SETTINGS_PRIORITIES["spider"] else "settings.py"
+
+
+def _proxies(value: Any) -> list[Endpoint]:
+    endpoints = []
+    for number, entry in enumerate(values.items(value), 1):
+        try:
+            endpoints.append(read_entry(entry))
+        except ConfigError as error:
+            raise ConfigError(f"entry {number}: {error}") from None
+    return endpoints
+
+
+def _sources(value: Any) -> list[Source]:
+    return [Source(entry) for entry in values.items(value, separator=None)]
+
+
+def _namespace(value: Any) -> str:
+    if not re.fullmatch(r"[\w.-]+", values.text(value)):
+        raise ConfigError("use letters, digits, '.', '_' and '-' only")
+    return str(value)

@@ -1,0 +1,50 @@
+"""What an errback receives when the pool gives up on a request."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scrapy.http import Response
+
+from .core.states import Cause, Phase
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One attempt that did not bring the page."""
+
+    endpoint: str
+    cause: Cause | None
+    phase: Phase
+    evidence: str
+    seconds: float
+    charged: bool  # counted towards max_attempts
+
+    def __str__(self) -> str:
+        return (
+            f"{self.cause or 'unclassified'}/{self.phase} through {self.endpoint}: {self.evidence}"
+        )
+
+
+class ProxyCoolError(Exception):
+    """The pool gave up on a request. `response` is the last one received, if any."""
+
+    def __init__(
+        self, message: str, attempts: Sequence[Attempt] = (), response: Response | None = None
+    ) -> None:
+        super().__init__(message)
+        self.attempts = tuple(attempts)
+        self.response = response
+
+
+class AttemptsExhausted(ProxyCoolError):
+    """The request spent `max_attempts`, or may not be sent again."""
+
+
+class WaitExpired(ProxyCoolError):
+    """The request spent `max_wait`."""
+
+
+class CannotCarry(ProxyCoolError):
+    """No proxy of the pool could ever carry this request, and it must not go direct."""

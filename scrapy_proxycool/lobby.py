@@ -1,0 +1,92 @@
+"""Where requests wait, arranged so that those for one site never starve another.
+
+A request that waits for something that others do not need is parked: it gives up its place among
+CONCURRENT_REQUESTS. Once enough are parked, the rest go back to the scheduler, behind everything
+else, so memory stays bounded however many there are. When the whole pool is short, requests keep
+their places, and that is what stops the engine from sending more.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http.request import NO_CALLBACK
+from scrapy.utils.defer import maybe_deferred_to_future
+
+from . import _compat
+from .core.tickets import Block, Lack
+from .core.waiting import Result, Waiter
+from .dispatcher import Dispatcher
+from .journey import Journey
+
+MAX_PARKED = 10_000
+MIN_PARKED_PER_SITE = 64
+
+
+class TurnedAway(NamedTuple):
+    """The request has time left, but cannot spend it here."""
+
+    block: Block
+
+
+class Lobby:
+    def __init__(self, crawler: Crawler, dispatcher: Dispatcher, *, checking: bool) -> None:
+        self._crawler = crawler
+        self._dispatcher = dispatcher
+        self._checking = checking
+        # More than any other site can have in progress, so the scheduler prefers every other site.
+        concurrency = crawler.settings.getint("CONCURRENT_REQUESTS")
+        self._per_site = max(MIN_PARKED_PER_SITE, 2 * concurrency)
+        self._parked: Counter[str] = Counter()
+        self._total = 0
+
+    async def wait(
+        self, request: Request, journey: Journey, block: Block, *, may_park: bool
+    ) -> Result | TurnedAway:
+        dispatcher, site = self._dispatcher, journey.need.site
+        crowded = self._parked[site] >= self._per_site or self._total >= MAX_PARKED
+        unpark: Callable[[], None] | None = None
+
+        def moved(waiter: Waiter) -> None:
+            nonlocal unpark
+            if waiter.block and waiter.block.selective:
+                unpark = unpark or self._park(request, site)
+            elif unpark:
+                unpark()
+                unpark = None
+
+        started = dispatcher.clock.seconds()
+        waiter = Waiter(journey.need, started + journey.need.policy.max_wait - journey.spent, moved)
+        answer = dispatcher.wait(waiter, block)
+        turned_away = False
+        if self._checking and not dispatcher.pool.tickets:
+            dispatcher.call_off(waiter)  # only a pause is left to wait for
+        elif waiter.block and waiter.block.selective:
+            # A request that did not come from the scheduler cannot go back to it.
+            turned_away = crowded and request.callback is not NO_CALLBACK
+            turned_away |= not may_park and waiter.block.lack is not Lack.PAGE
+            if turned_away:
+                dispatcher.call_off(waiter)
+        result = await maybe_deferred_to_future(answer)
+        journey.waited += dispatcher.clock.seconds() - started
+        if isinstance(result, Block) and (turned_away or dispatcher.closing):
+            return TurnedAway(result)
+        return result
+
+    def _park(self, request: Request, site: str) -> Callable[[], None]:
+        self._parked[site] += 1
+        self._total += 1
+        undo = _compat.park(self._crawler, request)
+
+        def unpark() -> None:
+            undo()
+            self._total -= 1
+            self._parked[site] -= 1
+            if not self._parked[site]:
+                del self._parked[site]
+
+        return unpark

@@ -1,0 +1,242 @@
+"""A request's way through the pool.
+
+1. `process_request` gets it a ticket for an endpoint, waiting if it must.
+2. Scrapy queues it in its site's slot, for as long as DOWNLOAD_DELAY demands.
+3. `_send` renews the ticket if that endpoint has cooled since, downloads, and reports the outcome.
+4. `process_response` or `process_exception` passes the page on, retries it, or gives up.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary, WeakSet
+
+from scrapy import Request, Spider
+from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest, NotConfigured
+from scrapy.http import Response
+
+from . import _compat, intake, signals
+from .clock import Clock, sleep
+from .config import is_enabled
+from .core.outcome import Outcome
+from .core.tickets import Block, NoSuchEndpoint, Ticket
+from .core.values import ConfigError
+from .errors import CannotCarry, WaitExpired
+from .journey import Journey
+from .lobby import TurnedAway
+from .retries import Retries
+from .robots import RobotsGuard, robots_netloc
+from .runtime import Runtime
+from .transport import Departure, download_timeout
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# With only waiting requests left, the scheduler would otherwise spin through them.
+DEFERRAL_PAUSE = 0.05
+
+
+class _TicketWithdrawn(Exception):
+    """The endpoint fell out while the request was queued, and no other is free."""
+
+
+class ProxyCoolMiddleware:
+    def __init__(self, crawler: Crawler, *, clock: Clock | None = None) -> None:
+        self.crawler = crawler
+        self.runtime = Runtime(crawler, type(self), clock)
+        self._robots = RobotsGuard(crawler)
+        self._retries = Retries(crawler, self.runtime, self._robots)
+        self._journeys: WeakKeyDictionary[Request, Journey] = WeakKeyDictionary()
+        self._sent_home: WeakSet[Request] = WeakSet()
+        crawler.signals.connect(self._spider_opened, scrapy_signals.spider_opened)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self | _Misconfigured:
+        try:
+            if not is_enabled(crawler.settings):
+                raise NotConfigured
+            return cls(crawler)
+        except ConfigError as error:
+            if not os.environ.get("SCRAPY_CHECK"):
+                raise ConfigError(str(error)) from None
+            return _Misconfigured(error)
+
+    def _spider_opened(self) -> None:
+        _compat.intercept_downloads(self.crawler, self._send)
+
+    async def process_request(
+        self, request: Request, spider: Spider | None = None
+    ) -> Request | None:
+        runtime = self.runtime
+        self._journeys.pop(request, None)
+        journey = intake.begin(request, runtime.config, runtime.journeys, checking=runtime.checking)
+        if journey is None:
+            return None
+        unvetted = self._robots.is_unvetted(request)
+        if journey.attempts:
+            self._retries.check_budget(request, journey)
+        ticket = runtime.dispatcher.admit(journey.need)
+        if not isinstance(ticket, Ticket) or (ticket.probes and runtime.sync):
+            granted = await self._wait(request, journey, ticket)
+            if granted is None:
+                return await self._defer(request, journey)
+            ticket = granted
+        if unvetted:  # the way is open again, so robots.txt can go first
+            runtime.dispatcher.release(ticket)
+            return await self._defer(request, journey, behind_others=False)
+        journey.ticket = ticket
+        self._journeys[request] = journey
+        return None
+
+    async def _wait(
+        self,
+        request: Request,
+        journey: Journey,
+        result: Ticket | Block | NoSuchEndpoint | TurnedAway,
+    ) -> Ticket | None:
+        """A ticket, or None if the request should wait elsewhere."""
+        runtime = self.runtime
+        while True:
+            if isinstance(result, Block):
+                # The pages behind a robots.txt hold their places while it waits.
+                may_park = robots_netloc(request) is None
+                before = journey.waited
+                result = await runtime.lobby.wait(request, journey, result, may_park=may_park)
+                runtime.monitor.count("waited_seconds", journey.waited - before)
+            if isinstance(result, TurnedAway):
+                return None
+            if isinstance(result, Block):
+                raise self._retries.waited_too_long(request, journey, result)
+            if isinstance(result, NoSuchEndpoint):
+                tags = sorted(journey.need.policy.tags)
+                message = f"no proxy that {journey.handler.name} can use has the tags {tags}"
+                raise self._retries.give_up(request, journey, CannotCarry, message)
+            if not (result.probes and runtime.sync) or await runtime.sync.claim(result):
+                return result
+            runtime.dispatcher.release(result)
+            result = runtime.dispatcher.admit(journey.need)
+
+    async def _defer(
+        self, request: Request, journey: Journey, *, behind_others: bool = True
+    ) -> Request:
+        """Hand the request back to the scheduler, which also saves it to JOBDIR."""
+        if robots_netloc(request):
+            self._robots.failed(request, None)
+            raise IgnoreRequest("robots.txt is put off until a proxy is free")
+        closing = self.runtime.dispatcher.closing
+        if request in self._sent_home:  # so it came by engine.download, not from the scheduler
+            raise self._retries.give_up(request, journey, WaitExpired, "the spider is closing")
+        if journey.deferrals and not closing:
+            await sleep(self.runtime.dispatcher.clock, DEFERRAL_PAUSE)
+        successor = self._retries.defer(
+            request, journey, behind_others=behind_others and not closing
+        )
+        if closing:
+            self._sent_home.add(successor)
+        return successor
+
+    async def _send(self, request: Request, download: _compat.Download) -> Response:
+        journey, runtime = self._journeys.get(request), self.runtime
+        if journey is None or journey.ticket is None:
+            return await download(request)
+        timeout = download_timeout(request)
+        if runtime.checking:
+            timeout = min(timeout, runtime.config.check_timeout)
+        ticket = journey.ticket = runtime.dispatcher.depart(journey.ticket, timeout)
+        if ticket is None:
+            raise _TicketWithdrawn
+        if ticket.moved_from:
+            self._announce_move(request, journey, ticket)
+
+        departure = Departure(ticket, runtime.dispatcher.pool.ledger, journey.handler, timeout)
+        try:
+            result, journey.reading = await runtime.transport.send(request, download, departure)
+        except BaseException:
+            runtime.dispatcher.release(ticket)
+            raise
+        journey.proxy = request.meta.get("proxy")
+        outcome = journey.reading.outcome
+        runtime.record(journey, outcome, runtime.dispatcher.report(ticket, outcome))
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def process_response(
+        self, request: Request, response: Response, spider: Spider | None = None
+    ) -> Request | Response:
+        journey = self._attempted(request)
+        if journey:
+            if retry := self._retries.after(request, journey, response):
+                return retry
+            journey.response = None
+            self._journeys[request] = journey  # in case the callback reports a block
+        else:
+            self.runtime.journeys.take_record(request)  # a copied one would pass for provenance
+        self._robots.ended(request)
+        return response
+
+    def process_exception(
+        self, request: Request, exception: Exception, spider: Spider | None = None
+    ) -> Request | None:
+        if isinstance(exception, _TicketWithdrawn):
+            return self._retries.defer(request, self._journeys.pop(request), behind_others=False)
+        journey = self._attempted(request)
+        if journey is None:
+            return None
+        if (retry := self._retries.after(request, journey, None)) is None:
+            self._robots.ended(request)
+        return retry
+
+    def _attempted(self, request: Request) -> Journey | None:
+        """The request's journey, unless the cache or another middleware answered in our place."""
+        journey = self._journeys.pop(request, None)
+        if journey and journey.reading:
+            return journey
+        if journey and journey.ticket:
+            self.runtime.dispatcher.release(journey.ticket)
+        return None
+
+    def report_block(self, response: Response, outcome: Outcome) -> Request:
+        assert response.request
+        request, runtime = response.request, self.runtime
+        journey = self._journeys.pop(request, None)
+        if journey and journey.ticket:
+            now = runtime.dispatcher.clock.seconds()
+            verdict = runtime.dispatcher.pool.report_block(journey.ticket, outcome, now)
+            runtime.dispatcher.settle()
+            runtime.record(journey, outcome, verdict, amends=True)
+            journey.response = response
+            retry = self._retries.resend(request, journey)
+        elif "cached" in response.flags:
+            retry = request.replace(dont_filter=True)
+        else:
+            raise ValueError("the response did not come through the pool, or is already reported")
+        retry.meta["dont_cache"] = True  # or the cache would answer with the same block page
+        return retry
+
+    def _announce_move(self, request: Request, journey: Journey, ticket: Ticket) -> None:
+        journey.moved = True
+        self.runtime.monitor.count("sessions_moved")
+        self.crawler.signals.send_catch_log(
+            signals.session_moved,
+            session=journey.need.session,
+            old=ticket.moved_from,
+            new=ticket.member.label,
+            request=request,
+            spider=self.crawler.spider,
+        )
+
+
+class _Misconfigured:
+    """Fails every contract, since `scrapy check` hides a start-up error and may still exit 0."""
+
+    def __init__(self, error: ConfigError) -> None:
+        self._message = str(error)
+        print(f"scrapy_proxycool: {error}", file=sys.stderr)
+
+    def process_request(self, request: Request, spider: Spider | None = None) -> None:
+        raise ConfigError(self._message)

@@ -1,0 +1,145 @@
+"""What becomes of a page after an attempt, within one budget shared with Scrapy's own retries."""
+
+from __future__ import annotations
+
+import logging
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from .core.outcome import Reach, Sign
+from .core.tickets import Block, Lack
+from .errors import AttemptsExhausted, CannotCarry, ProxyCoolError, WaitExpired
+from .journey import Journey
+from .robots import RobotsGuard, robots_netloc
+from .runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+# A retry goes first, while the traffic that it will be compared with is still flowing.
+RETRY_PRIORITY = +1
+DEFERRED_PRIORITY = -1_000_000
+# Even with no time to wait, a page may pass over a few proxies that fail at once.
+MIN_FREE_SECONDS = 1.0
+
+_STAT_NAMES = {AttemptsExhausted: "attempts", WaitExpired: "wait", CannotCarry: "cannot_carry"}
+_AWAITED = {
+    Lack.CAPACITY: "a free download",
+    Lack.ENDPOINT: "a working proxy",
+    Lack.ROUTE: "a proxy that the site accepts",
+    Lack.SITE: "the site to recover",
+    Lack.SESSION: "its session's proxy",
+    Lack.PAGE: "its next attempt",
+}
+
+
+class Retries:
+    def __init__(self, crawler: Crawler, runtime: Runtime, robots: RobotsGuard) -> None:
+        settings = crawler.settings
+        self._runtime = runtime
+        self._robots = robots
+        self._scrapy_times = settings.getint("RETRY_TIMES") * settings.getbool("RETRY_ENABLED")
+        self._scrapy_statuses = {int(code) for code in settings.getlist("RETRY_HTTP_CODES")}
+
+    def after(
+        self, request: Request, journey: Journey, response: Response | None
+    ) -> Request | None:
+        """A retry, or None to let the response or the exception pass on."""
+        assert journey.reading
+        outcome, passes, wanted = journey.reading
+        # Scrapy would charge the page for probing a site that is down, so that retry is ours.
+        free_outage = outcome.sign is Sign.UNAVAILABLE and not journey.attempts[-1].charged
+        if passes and (wanted or not free_outage or self._obstacle(request, journey)):
+            self._pass_on(request, journey, response, wanted=wanted)
+            return None
+
+        journey.response = response or journey.response
+        if (obstacle := self._obstacle(request, journey)) is None:
+            return self.resend(request, journey)
+        if (
+            response
+            and robots_netloc(request)
+            and outcome.sign is Sign.REFUSED
+            and response.status >= 400
+        ):
+            return None  # forbidden to all, which by RFC 9309 means no rules
+        raise self.give_up(request, journey, *obstacle)
+
+    def check_budget(self, request: Request, journey: Journey) -> None:
+        """For retries that others have made: Scrapy's middleware, or the spider."""
+        if journey.charged >= journey.need.policy.max_attempts:
+            raise self.give_up(request, journey, *self._exhausted(journey))
+
+    def resend(self, request: Request, journey: Journey) -> Request:
+        logger.debug("Retrying %s after %s", request, journey.attempts[-1])
+        self._runtime.monitor.count("retries")
+        journey.deferrals = 0
+        return self._runtime.journeys.successor(journey, request, RETRY_PRIORITY)
+
+    def defer(self, request: Request, journey: Journey, *, behind_others: bool) -> Request:
+        self._runtime.monitor.count("deferrals")
+        journey.deferrals += 1
+        # Sinking further each time makes deferred requests take turns, also in a LIFO queue.
+        change = DEFERRED_PRIORITY - journey.deferrals if behind_others else RETRY_PRIORITY
+        return self._runtime.journeys.successor(journey, request, change)
+
+    def waited_too_long(self, request: Request, journey: Journey, block: Block) -> ProxyCoolError:
+        message = f"gave up after {journey.waited:.1f}s of waiting for {_AWAITED[block.lack]}"
+        if not journey.attempts and (transition := self._runtime.monitor.last_failure):
+            message += f"; latest in the pool: {transition}"
+        return self.give_up(request, journey, WaitExpired, message)
+
+    def give_up(
+        self, request: Request, journey: Journey, kind: type[ProxyCoolError], message: str
+    ) -> ProxyCoolError:
+        if journey.attempts:
+            message += f"; last of {len(journey.attempts)} attempts: {journey.attempts[-1]}"
+        if journey.response:
+            journey.response = self._runtime.classifier.readable(request, journey.response)
+        error = kind(message, journey.attempts, journey.response)
+        self._runtime.monitor.count(f"gave_up/{_STAT_NAMES[kind]}")
+        self._runtime.journeys.save(journey, request)
+        self._robots.failed(request, kind(message, journey.attempts))
+        return error
+
+    def _obstacle(
+        self, request: Request, journey: Journey
+    ) -> tuple[type[ProxyCoolError], str] | None:
+        """Why the request may not be sent again, if it may not."""
+        assert journey.reading
+        outcome, policy = journey.reading.outcome, journey.need.policy
+        if request.meta.get("dont_retry"):
+            return AttemptsExhausted, "dont_retry is set"
+        if outcome.reach is Reach.SITE and not (journey.need.safe or policy.retry_unsafe):
+            return AttemptsExhausted, (
+                f"the {request.method} may have been delivered; set retry_unsafe to send it again"
+            )
+        if journey.charged >= policy.max_attempts:
+            return self._exhausted(journey)
+        if outcome.sign is not Sign.OVERDUE and journey.spent > max(
+            policy.max_wait, MIN_FREE_SECONDS
+        ):
+            return WaitExpired, f"max_wait ({policy.max_wait:g}s) is spent"
+        return None
+
+    def _exhausted(self, journey: Journey) -> tuple[type[ProxyCoolError], str]:
+        return AttemptsExhausted, f"max_attempts ({journey.need.policy.max_attempts}) is spent"
+
+    def _pass_on(
+        self, request: Request, journey: Journey, response: Response | None, *, wanted: bool
+    ) -> None:
+        """RetryMiddleware comes next, and must keep to the same limits."""
+        meta, journeys = request.meta, self._runtime.journeys
+        limit = meta.get("max_retry_times", self._scrapy_times)
+        will_retry = (
+            (response is None or response.status in self._scrapy_statuses)
+            and meta.get("retry_times", 0) < limit
+            and not meta.get("dont_retry")
+        )
+        if will_retry and self._obstacle(request, journey):
+            if response and not wanted and journey.charged >= journey.need.policy.max_attempts:
+                journey.response = response
+                raise self.give_up(request, journey, *self._exhausted(journey))
+            meta["retry_times"], will_retry = limit, False
+        journeys.save(journey, request, keep_luggage=will_retry)

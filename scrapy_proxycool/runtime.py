@@ -1,0 +1,119 @@
+"""Builds the parts that one crawl needs, and starts and stops them with the spider."""
+
+from __future__ import annotations
+
+import logging
+import os
+from random import Random
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+
+from . import _compat
+from .classify.classifier import Classifier
+from .clock import Clock, ReactorClock
+from .config import Config
+from .core.blame import Verdict
+from .core.outcome import Outcome, Sign
+from .core.pool import Pool
+from .core.states import UNLIMITED
+from .core.tickets import Ticket
+from .core.values import located
+from .dispatcher import ALL_DISABLED, Dispatcher
+from .errors import Attempt
+from .journey import Journey, Journeys
+from .lobby import Lobby
+from .monitor import Monitor
+from .reloader import Reloader
+from .stores import open_store
+from .sync import StoreSync
+from .transport import Transport
+
+logger = logging.getLogger(__name__)
+
+
+class Runtime:
+    def __init__(self, crawler: Crawler, middleware: type, clock: Clock | None) -> None:
+        assert crawler.spider
+        self._crawler = crawler
+        self.config = config = Config(crawler.settings, crawler.spider)
+        config.check_components(middleware)
+        # `scrapy check` wants a quick answer, and neither reads nor changes the stored health.
+        self.checking = bool(os.environ.get("SCRAPY_CHECK"))
+        clock = clock or ReactorClock()
+        capacity = crawler.settings.getint("CONCURRENT_REQUESTS") or UNLIMITED
+        pool = Pool(config.load_endpoints(), capacity=capacity, random=Random())
+        self.dispatcher = Dispatcher(pool, clock, config.policies.base.max_outage)
+        self.monitor = Monitor(crawler, self.dispatcher)
+        self.lobby = Lobby(crawler, self.dispatcher, checking=self.checking)
+        self.classifier = Classifier(crawler.settings, crawler.spider, config.hooks)
+        self.transport = Transport(crawler, clock, self.classifier)
+        self.journeys = Journeys()
+        self.sync: StoreSync | None = None
+        if config.store and not self.checking:
+            with located("PROXYCOOL_STORE"):
+                store = open_store(config.store, config.namespace)
+            self.sync = StoreSync(store, self.dispatcher, config.policies)
+        self._reloader: Reloader | None = None
+        crawler.signals.connect(self._start, signals.spider_opened)
+        crawler.signals.connect(self._stop, signals.spider_closed)
+
+    def record(
+        self, journey: Journey, outcome: Outcome, verdict: Verdict, *, amends: bool = False
+    ) -> None:
+        """Enter an attempt's outcome in the stats, the store's counters and the page's journey."""
+        ticket, sign = journey.ticket, outcome.sign
+        assert ticket
+        if not amends:
+            self.monitor.count("attempts")
+            if ticket.probes:
+                self.monitor.count("probes")
+        if sign is Sign.OVERDUE:
+            self.monitor.count("abandoned")
+        # An abandoned attempt is a failure only once its retry has shown that the page is quick.
+        if sign is not Sign.OVERDUE or ticket.probes:
+            self._count(ticket, outcome)
+        for earlier in verdict.confirmed:
+            self._count(*earlier)
+        if sign is not Sign.SERVED:
+            label, seconds = ticket.member.label, round(ticket.elapsed, 3)
+            journey.attempts.append(
+                Attempt(
+                    label, outcome.cause, outcome.phase, outcome.evidence, seconds, verdict.charged
+                )
+            )
+
+    def _count(self, ticket: Ticket, outcome: Outcome) -> None:
+        if outcome.cause:
+            self.monitor.count(f"failures/{outcome.cause}")
+        if self.sync:
+            self.sync.count(ticket, outcome)
+
+    async def _start(self) -> None:
+        _compat.before_closing(self._crawler, self.dispatcher.begin_closing)
+        _compat.tidy_connections(self._crawler)
+        if self.sync:
+            await self.sync.start()
+        if self.config.sources and self.config.reload_interval:
+            on_added = self.sync.refresh if self.sync else lambda: None
+            self._reloader = Reloader(self.config, self.dispatcher, self.monitor, on_added)
+        if not self.checking:
+            self.dispatcher.on_hopeless = self._close
+        self.monitor.start()
+
+    async def _stop(self) -> None:
+        if self._reloader:
+            self._reloader.stop()
+        if self.sync:
+            await self.sync.stop()
+        self.dispatcher.stop()
+        self.monitor.stop()
+
+    def _close(self, reason: str) -> None:
+        problem = f"no proxy has worked for {self.config.policies.base.max_outage:g}s (max_outage)"
+        logger.error(
+            "Closing the spider: %s; latest: %s",
+            "every proxy is disabled" if reason == ALL_DISABLED else problem,
+            self.monitor.last_failure or "none has answered",
+        )
+        _compat.close_spider(self._crawler, reason)
