@@ -1,0 +1,123 @@
+"""`scrapy proxycool check`: every mistake that can be found without the network."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from scrapy import Spider
+from scrapy.commands import ScrapyCommand
+
+from .._compat import component_classes
+from ..config import PREFIX, Config, is_enabled
+from ..core.outcome import printable
+from ..core.policy import READERS
+from ..core.values import ConfigError, located, plain
+from ..middleware import ProxyCoolMiddleware
+from ..stores import back_end
+from .common import load_spider, print_json, print_table, settings_of
+
+
+def check(command: ScrapyCommand, opts: argparse.Namespace, *names: str) -> int:
+    assert command.crawler_process
+    chosen = [*names, *filter(None, [opts.spider])] or sorted(
+        command.crawler_process.spider_loader.list()
+    )
+    results = [_check(command, load_spider(command, name)) for name in chosen or [None]]
+    if opts.json:
+        print_json(results)
+    else:
+        for result in results:
+            _show(result)
+    return int(any(result["error"] for result in results))
+
+
+def _check(command: ScrapyCommand, spider: type[Spider]) -> dict[str, Any]:
+    result: dict[str, Any] = {
+        "spider": getattr(spider, "name", None),
+        "error": None,
+        "proxies": None,
+        "policy": {},
+        "warnings": [],
+        "skipped": [],
+    }
+    try:
+        with _warnings_into(result["warnings"]):
+            _examine(command, spider, result)
+    except ConfigError as error:
+        result["error"] = str(error)
+    return result
+
+
+def _examine(command: ScrapyCommand, spider: type[Spider], result: dict[str, Any]) -> None:
+    settings, skipped = settings_of(command, spider), result["skipped"]
+    if not is_enabled(settings):
+        skipped.append("everything, since PROXYCOOL_ENABLED is off")
+        return
+    middlewares = component_classes(settings, "DOWNLOADER_MIDDLEWARES")
+    ours = [each for each in middlewares if issubclass(each, ProxyCoolMiddleware)]
+    if not ours:
+        if hasattr(spider, "proxycool_policy") or any(
+            name.startswith(PREFIX) for name in map(str, settings)
+        ):
+            raise ConfigError(
+                "the plugin is configured but not enabled, so requests would go direct: "
+                'set ADDONS = {"scrapy_proxycool.Addon": 500}'
+            )
+        skipped.append("everything, since the plugin is not enabled")
+        return
+
+    if isinstance(getattr(spider, "proxycool_policy", None), property):
+        skipped.append("proxycool_policy, which is a property")
+        config = Config(settings, None)
+    else:
+        config = Config(settings, spider)
+    config.check_components(ours[0])
+    result["policy"] = {
+        name: {
+            "value": plain(getattr(config.policies.base, name)),
+            "from": config.policies.origins.get(name, "default"),
+        }
+        for name in READERS
+    }
+    if remote := [source for source in config.sources if source.kind != "path"]:
+        config.load_files()
+        skipped += [f"{source}, which needs the network or runs code" for source in remote]
+        skipped.append("whether the pool has proxies, tags and schemes to suit")
+    else:
+        result["proxies"] = len(config.load_endpoints())
+    if config.store:
+        with located("PROXYCOOL_STORE"):
+            back_end(config.store)
+        skipped.append("the store's contents")
+
+
+@contextmanager
+def _warnings_into(messages: list[str]) -> Iterator[None]:
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            messages.append(record.getMessage())
+
+    logger, collector = logging.getLogger("scrapy_proxycool"), Collector(logging.WARNING)
+    logger.addHandler(collector)
+    try:
+        yield
+    finally:
+        logger.removeHandler(collector)
+
+
+def _show(result: dict[str, Any]) -> None:
+    verdict = f"ERROR: {result['error']}" if result["error"] else "ok"
+    size = "" if result["proxies"] is None else f", {result['proxies']} proxies"
+    lines = [
+        f"{result['spider'] or 'settings'}: {verdict}{size}",
+        *(f"  warning: {warning}" for warning in result["warnings"]),
+        *(f"  skipped: {what}" for what in result["skipped"]),
+    ]
+    print("\n".join(printable(line, 2000) for line in lines))
+    if result["policy"]:
+        rows = [(name, each["value"], each["from"]) for name, each in result["policy"].items()]
+        print_table(("field", "value", "from"), rows)

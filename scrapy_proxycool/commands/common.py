@@ -1,0 +1,85 @@
+"""What the actions share: finding a spider's settings, opening the store, and printing."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from scrapy import Spider
+from scrapy.commands import ScrapyCommand
+from scrapy.crawler import Crawler
+from scrapy.settings import Settings
+
+from ..config import Config
+from ..core.outcome import printable
+from ..core.values import ConfigError, check_names, located
+from ..stores import open_store
+from ..stores.base import Store
+
+_COLOURS = {
+    "eligible": "green",
+    "working": "green",
+    "cooling": "yellow",
+    "refused": "yellow",
+    "disabled": "red",
+    "failed": "red",
+}
+
+
+def load_spider(command: ScrapyCommand, name: str | None) -> type[Spider]:
+    if name is None:
+        return Spider
+    assert command.crawler_process
+    loader = command.crawler_process.spider_loader
+    if not loader.list():
+        raise ConfigError("no spiders were found; run this inside a Scrapy project")
+    check_names([name], loader.list(), "spider")
+    return loader.load(name)
+
+
+def settings_of(command: ScrapyCommand, spider: type[Spider]) -> Settings:
+    """The settings as a crawl would have them, add-ons applied."""
+    crawler = Crawler(spider, command.settings)
+    crawler.addons.load_settings(crawler.settings)
+    return crawler.settings
+
+
+def config_of(command: ScrapyCommand, name: str | None) -> Config:
+    spider = load_spider(command, name)
+    return Config(settings_of(command, spider), spider)
+
+
+@contextmanager
+def existing_store(config: Config) -> Iterator[Store]:
+    if not config.store:
+        raise ConfigError("there is no store: set PROXYCOOL_STORE or JOBDIR, here too with -s")
+    with located("PROXYCOOL_STORE"):
+        if "://" not in config.store and not Path(config.store).exists():
+            raise ConfigError(f"{config.store} does not exist; a crawl creates it")
+        store = open_store(config.store, config.namespace)
+    with closing(store):
+        yield store
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    table.columns[0].no_wrap = True
+    for row in rows:
+        # Text, or rich would read "[red]" in a cell as markup.
+        cells = ["" if cell is None else printable(str(cell), 2000) for cell in row]
+        table.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in cells))
+    Console(width=None if sys.stdout.isatty() else 250).print(table)

@@ -1,0 +1,169 @@
+"""`scrapy proxycool probe`: one request through each endpoint, as a crawl would make it."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+from scrapy import Request, Spider, signals
+from scrapy.commands import ScrapyCommand
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
+
+from .. import _compat
+from ..classify.classifier import Classifier
+from ..clock import ReactorClock
+from ..config import PRIORITY, Config
+from ..core.endpoint import Endpoint
+from ..core.outcome import Outcome, Sign
+from ..core.pool import Pool
+from ..core.tickets import Need, Ticket
+from ..core.values import ConfigError
+from ..intake import site_of
+from ..transport import Departure, Transport, download_timeout
+from .common import config_of, load_spider, print_json, print_table
+
+_KEY = "_proxycool_probe"
+_COLUMNS = ("label", "verdict", "cause", "phase", "latency", "evidence")
+# One request each, which nothing carries over to the next and which leaves nothing behind.
+_SETTINGS = {
+    "PROXYCOOL_ENABLED": False,
+    "COOKIES_ENABLED": False,
+    "HTTPCACHE_ENABLED": False,
+    "METAREFRESH_ENABLED": False,
+    "REDIRECT_ENABLED": False,
+    "RETRY_ENABLED": False,
+    "ROBOTSTXT_OBEY": False,
+    "JOBDIR": None,
+    "SCHEDULER": "scrapy.core.scheduler.Scheduler",
+    "DUPEFILTER_CLASS": "scrapy.dupefilters.BaseDupeFilter",
+}
+_VERDICTS = {
+    Sign.PROXY_FAILED: "failed",
+    Sign.BROKEN: "failed",
+    Sign.REFUSED: "refused",
+    Sign.THROTTLED: "refused",
+    Sign.UNREACHABLE: "unreachable",
+    Sign.NOTHING: "unknown",
+}
+
+
+@dataclass
+class _Survey:
+    config: Config
+    endpoints: dict[str, Endpoint]
+    record: Callable[[str, Outcome, float | None], None]
+
+
+class _SurveyMiddleware:
+    """Sends each request through the endpoint that it names, and through nothing else."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        assert crawler.spider
+        self._crawler = crawler
+        self._survey: _Survey = crawler.spider.proxycool_survey  # type: ignore[attr-defined]
+        self._clock = ReactorClock()
+        classifier = Classifier(crawler.settings, crawler.spider, self._survey.config.hooks)
+        self._transport = Transport(crawler, self._clock, classifier)
+        crawler.signals.connect(self._intercept, signals.spider_opened)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> _SurveyMiddleware:
+        return cls(crawler)
+
+    def _intercept(self) -> None:
+        _compat.intercept_downloads(self._crawler, self._send)
+        _compat.tidy_connections(self._crawler)
+
+    async def _send(self, request: Request, download: _compat.Download) -> Response:
+        config, endpoint = self._survey.config, self._survey.endpoints[request.meta[_KEY]]
+        _compat.take_environment_proxy(request)
+        handler = config.handlers.for_request(request, urlparse_cached(request).scheme)
+        assert handler
+        if endpoint.scheme not in handler.schemes:
+            raise ConfigError(f"{handler.name} cannot use {endpoint.scheme}")
+        policy = replace(config.policies.for_site(site_of(request)), tags=endpoint.tags)
+        pool, started = Pool([endpoint], capacity=1, random=Random()), self._clock.seconds()
+        need = Need(site_of(request), policy, handler.schemes, repeatable=False)
+        ticket = pool.admit(need, started, may_probe=True)
+        assert isinstance(ticket, Ticket)
+        pool.depart(ticket, started, download_timeout(request))
+        departure = Departure(ticket, pool.ledger, handler, download_timeout(request))
+        result, reading = await self._transport.send(request, download, departure)
+        self._survey.record(endpoint.label, reading.outcome, self._clock.seconds() - started)
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+
+def probe(command: ScrapyCommand, opts: argparse.Namespace, url: str) -> int:
+    if not url.startswith(("http://", "https://")):
+        raise ConfigError("the URL must start with http:// or https://")
+    config = config_of(command, opts.spider)
+    endpoints = {endpoint.label: endpoint for endpoint in config.load_endpoints()}
+    rows = {
+        label: _row(label, Outcome(Sign.NOTHING, evidence="not sent"), None) for label in endpoints
+    }
+    progress = Progress(console=Console(stderr=True), transient=True, disable=opts.json)
+    task = progress.add_task("Probing", total=len(endpoints))
+
+    def record(label: str, outcome: Outcome, latency: float | None) -> None:
+        rows[label] = _row(label, outcome, latency)
+        progress.advance(task)
+
+    assert command.crawler_process
+    spider = _probe_spider(
+        load_spider(command, opts.spider), url, _Survey(config, endpoints, record)
+    )
+    with progress:
+        command.crawler_process.crawl(spider)
+        command.crawler_process.start()
+
+    ranked = sorted(
+        rows.values(), key=lambda row: (row["verdict"] != "working", row["latency"] or 0)
+    )
+    working = sum(row["verdict"] == "working" for row in ranked)
+    if opts.json:
+        print_json(ranked)
+    else:
+        print_table(_COLUMNS, (row.values() for row in ranked))
+        print(f"{working} of {len(ranked)} working")
+    return int(working < opts.min_working)
+
+
+def _row(label: str, outcome: Outcome, latency: float | None) -> dict[str, Any]:
+    verdict = _VERDICTS.get(outcome.sign, "site_error" if outcome.cause else "working")
+    phase = outcome.phase if outcome.cause else None
+    cells = (label, verdict, outcome.cause, phase, latency and round(latency, 3), outcome.evidence)
+    return dict(zip(_COLUMNS, cells, strict=True))
+
+
+def _probe_spider(base: type[Spider], url: str, survey: _Survey) -> type[Spider]:
+    class Probe(base):  # type: ignore[valid-type,misc]
+        name = getattr(base, "name", "proxycool_probe")
+        allowed_domains = None
+        proxycool_survey = survey
+
+        @classmethod
+        def update_settings(cls, settings: Any) -> None:
+            super().update_settings(settings)
+            settings.setdict(_SETTINGS, "cmdline")
+            for name in ("FEEDS", "ITEM_PIPELINES"):
+                del settings[name]
+                settings.set(name, {}, "cmdline")
+            settings["DOWNLOADER_MIDDLEWARES"][_SurveyMiddleware] = PRIORITY + 1
+
+        async def start(self) -> AsyncIterator[Request]:
+            for label in survey.endpoints:
+                yield Request(url, self._ignore, errback=self._ignore, meta={_KEY: label})
+
+        def _ignore(self, result: object) -> None:
+            """The middleware has recorded all that matters."""
+
+    return Probe

@@ -1,0 +1,102 @@
+"""`scrapy proxycool report`: which proxies to replace, and which sites refuse us."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections import defaultdict
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from scrapy.commands import ScrapyCommand
+
+from ..core.states import Cause, State
+from ..core.values import ConfigError
+from ..stores.base import SERVED, Key, Record, Store
+from .common import config_of, existing_store, print_json
+from .operate import stored_records
+
+# The site's answers are left out: they say nothing against the proxy.
+_OWN_CAUSES = (Cause.CONNECTION, Cause.AUTH, Cause.SLOW_BODY)
+REPLACE_SHARE, WATCH_SHARE, ENOUGH_FAILURES = 0.5, 0.1, 3
+
+
+def report(command: ScrapyCommand, opts: argparse.Namespace) -> int:
+    with existing_store(config_of(command, opts.spider)) as store:
+        data = gather(store)
+    if opts.json:
+        print_json(data)
+        return 0
+    try:
+        Path(opts.output).write_text(render(data), encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"{opts.output} cannot be written: {error.strerror}") from None
+    print(f"Wrote {opts.output}")
+    return 0
+
+
+def render(data: dict[str, Any]) -> str:
+    template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    # Without "<" nothing can end the script element. The page sets text only through textContent.
+    return template.replace(
+        '"DATA"', json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    )
+
+
+def gather(store: Store) -> dict[str, Any]:
+    records, counts, now = stored_records(store), store.counts(), store.now()
+    endpoints, routes = [], defaultdict[str, list[dict[str, Any]]](list)
+    for key in dict.fromkeys([*records, *counts]):
+        label, site = key
+        entry = _entry(key, records.get(key), counts.get(key, {}), now)
+        if site is None:
+            endpoints.append({**entry, **_advice(entry)})
+        elif label is None:
+            routes.setdefault(site, [])
+        else:
+            routes[site].append({**entry, "refusals": sum(entry["counts"].values())})
+    sites = [
+        {
+            **_entry((None, site), records.get((None, site)), {}, now),
+            "refusals": sum(route["refusals"] for route in own),
+            "routes": sorted(own, key=lambda route: -route["refusals"]),
+        }
+        for site, own in routes.items()
+    ]
+    order = ("replace", "watch", "keep")
+    endpoints.sort(
+        key=lambda each: (order.index(each["advice"]), -each["failure_share"], each["name"])
+    )
+    sites.sort(key=lambda each: (-each["refusals"], each["name"]))
+    return {"now": now, "endpoints": endpoints, "sites": sites}
+
+
+def _entry(key: Key, record: Record | None, counts: dict[str, int], now: float) -> dict[str, Any]:
+    timeline, reason = [], ""
+    history = record.history if record else ()
+    for number, (at, transition) in enumerate(history, 1):
+        timeline.append([round(at, 1), transition.new])
+        following = history[number][0] if number < len(history) else now
+        if transition.new is State.COOLING and at + transition.pause < following:
+            timeline.append([round(at + transition.pause, 1), State.PROBE_ALLOWED])
+        if transition.new in (State.COOLING, State.DISABLED):
+            cause = f"{transition.cause}/{transition.phase}: " if transition.cause else ""
+            reason = cause + transition.evidence
+    return {
+        "name": key[0] or key[1],
+        "state": record.state if record else State.ELIGIBLE,
+        "reason": reason,
+        "counts": counts,
+        "timeline": timeline,
+    }
+
+
+def _advice(entry: dict[str, Any]) -> dict[str, Any]:
+    failures = sum(entry["counts"].get(cause, 0) for cause in _OWN_CAUSES)
+    share = failures / max(1, failures + entry["counts"].get(SERVED, 0))
+    if entry["state"] is State.DISABLED or (failures >= ENOUGH_FAILURES and share >= REPLACE_SHARE):
+        advice = "replace"
+    else:
+        advice = "watch" if share >= WATCH_SHARE or entry["state"] is not State.ELIGIBLE else "keep"
+    return {"advice": advice, "failure_share": round(share, 3)}
