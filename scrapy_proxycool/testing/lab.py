@@ -120,7 +120,7 @@ class Lab:
     def start(
         self, spider: type[Spider], settings: Mapping[str, Any] | None = None, **arguments: Any
     ) -> Crawl:
-        """Start a spider in a process of its own, with the project's settings and the lab's proxies."""
+        """Start a spider in its own process, on the project's settings and the lab's proxies."""
         self._crawls.append(Crawl(spider, self.proxy_urls, settings or {}, arguments))
         return self._crawls[-1]
 

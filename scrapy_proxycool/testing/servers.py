@@ -11,6 +11,7 @@ import datetime
 import itertools
 import ssl
 import tempfile
+from asyncio import StreamReader, StreamWriter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,7 +24,6 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from .faults import Fault, Hit
 
-_Reader, _Writer = asyncio.StreamReader, asyncio.StreamWriter
 _GONE = (OSError, ValueError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError)
 _HOP_HEADERS = ("proxy-authorization", "proxy-connection")
 _DRIP_TICK = 0.05
@@ -52,9 +52,9 @@ class Servers:
         self._links: dict[object, _Link] = {}
         self._connections = itertools.count()
 
-    async def proxy(self, index: int, reader: _Reader, writer: _Writer) -> None:
+    async def proxy(self, index: int, reader: StreamReader, writer: StreamWriter) -> None:
         link = _Link(index, next(self._connections))
-        upstream: _Writer | None = None
+        upstream: StreamWriter | None = None
         relay = None
         try:
             while True:
@@ -85,7 +85,7 @@ class Servers:
                 upstream.close()
                 relay.cancel()
 
-    async def site(self, reader: _Reader, writer: _Writer) -> None:
+    async def site(self, reader: StreamReader, writer: StreamWriter) -> None:
         key = (writer.get_extra_info("peername"), writer.get_extra_info("sockname")[1])
         link = None
         try:
@@ -104,7 +104,7 @@ class Servers:
             self._links.pop(key, None)
             writer.close()
 
-    async def _receive(self, link: _Link, reader: _Reader, head: bytes = b"") -> tuple[Hit, bytes]:
+    async def _receive(self, link: _Link, reader: StreamReader, head: bytes = b"") -> tuple[Hit, bytes]:
         head = head or await reader.readuntil(b"\r\n\r\n")
         first, *lines = head.decode("latin-1").split("\r\n")[:-2]
         method, target, _ = first.split(" ")
@@ -120,7 +120,7 @@ class Servers:
         hit.fault = self.decide(hit)
         return hit, body
 
-    async def _play(self, hit: Hit, reader: _Reader, writer: _Writer) -> bool:
+    async def _play(self, hit: Hit, reader: StreamReader, writer: StreamWriter) -> bool:
         """Answer, or fail to. Returns whether the connection stays open."""
         self.hits.append(hit)
         fault = hit.fault or Fault.answer()
@@ -137,7 +137,7 @@ class Servers:
         finally:
             hit.end = self.now()
 
-    async def _answer(self, hit: Hit, fault: Fault, reader: _Reader, writer: _Writer) -> bool:
+    async def _answer(self, hit: Hit, fault: Fault, reader: StreamReader, writer: StreamWriter) -> bool:
         delay = fault.delay if fault.kind == "answer" and fault.delay else self.latency
         if not fault.at_proxy and await _leaves_within(delay, reader):
             return False
@@ -163,7 +163,7 @@ class Servers:
         return False
 
 
-async def _leaves_within(seconds: float, reader: _Reader) -> bool:
+async def _leaves_within(seconds: float, reader: StreamReader) -> bool:
     """Wait, but only as long as the client does, so that a hit ends when it is abandoned."""
     while seconds > 0 and not (reader.at_eof() or reader.exception()):
         await asyncio.sleep(min(seconds, _DRIP_TICK))
@@ -171,7 +171,7 @@ async def _leaves_within(seconds: float, reader: _Reader) -> bool:
     return seconds > 0
 
 
-async def _pipe(reader: _Reader, writer: _Writer) -> None:
+async def _pipe(reader: StreamReader, writer: StreamWriter) -> None:
     with suppress(*_GONE):
         while data := await reader.read(65536):
             writer.write(data)

@@ -1,0 +1,36 @@
+"""With no proxies given, the example crawls a local shop through proxies that misbehave."""
+
+import functools
+
+from scrapy_proxycool.testing import Fault, Lab
+
+SHELVES, BOOKS_PER_SHELF = 30, 20
+
+
+def shop_pages():
+    def links(paths):
+        return "".join(f'<a href="{path}">{path}</a>' for path in paths)
+
+    shelves = [f"/shelf/{number}" for number in range(SHELVES)]
+    pages = {"/": f"<title>The shop</title>{links(shelves)}"}
+    for shelf in shelves:
+        books = (f"{shelf}/book/{number}" for number in range(BOOKS_PER_SHELF))
+        pages[shelf] = f"<title>{shelf}</title>{links(books)}"
+    return pages
+
+
+@functools.cache
+def running_lab():
+    lab = Lab(proxies=4, latency=0.1, pages=shop_pages()).__enter__()  # ends with the process
+    lab.fail(Fault.reset(), proxies=[0], start=1, until=3.5)
+    lab.fail(Fault.reject_login(), proxies=[1], start=1.5, until=2.5)
+    lab.fail(Fault.answer(403), proxies=[2], start=2, until=3)
+    return lab
+
+
+class LabUnlessProxiesAreGiven:
+    def update_settings(self, settings):
+        if not (settings.get("PROXYCOOL_PROXIES") or settings.get("PROXYCOOL_SOURCE")):
+            lab = running_lab()
+            settings.set("PROXYCOOL_PROXIES", lab.proxy_urls, "project")
+            settings.set("START_URL", lab.url("/"), "project")
