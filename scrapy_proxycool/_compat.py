@@ -18,6 +18,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings, Settings
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import load_object
 from scrapy.utils.reactor import is_asyncio_reactor_installed
 from twisted.internet.defer import Deferred
@@ -161,6 +162,23 @@ def forget_failed_robots(crawler: Crawler, netloc: str) -> None:
     middleware = crawler.get_downloader_middleware(RobotsTxtMiddleware)
     if middleware and middleware._parsers.get(netloc, ...) is None:
         del middleware._parsers[netloc]
+
+
+def share_robots_parser(crawler: Crawler) -> None:
+    """Of the requests that wait for a robots.txt, Scrapy 2.19 gives the rules only to the first.
+
+    The rest get None and go unchecked, and after an outage there are many.
+    """
+    middleware: Any = crawler.get_downloader_middleware(RobotsTxtMiddleware)
+    if middleware is None or not inspect.iscoroutinefunction(fetch := middleware.robot_parser):
+        return
+
+    async def robot_parser(request: Request, *args: Any) -> Any:
+        if (parser := await fetch(request, *args)) is None:
+            parser = middleware._parsers.get(urlparse_cached(request).netloc)
+        return None if isinstance(parser, Deferred) else parser
+
+    middleware.robot_parser = robot_parser
 
 
 def decoded_body(response: Response, max_size: int) -> bytes:

@@ -57,7 +57,11 @@ def begin(
     if session is None and policy.session_cookiejar:
         session = meta.get("cookiejar")
     if checking:
-        policy = replace(policy, max_wait=min(policy.max_wait, config.check_timeout / 2))
+        # A third of the time goes to finding a proxy, and the rest to one attempt.
+        search = min(policy.max_wait, config.check_timeout / 3)
+        policy = replace(
+            policy, max_wait=search, trial_timeout=min(policy.trial_timeout, search / 2)
+        )
 
     need = Need(site, policy, handler.schemes, session, safe=request.method in SAFE_METHODS)
     journey = Journey(need, handler)

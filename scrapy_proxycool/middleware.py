@@ -77,7 +77,7 @@ class ProxyCoolMiddleware:
         if journey is None:
             return None
         unvetted = self._robots.is_unvetted(request)
-        if journey.attempts:
+        if journey.attempts or runtime.checking:
             self._retries.check_budget(request, journey)
         ticket = runtime.dispatcher.admit(journey.need)
         if not isinstance(ticket, Ticket) or (ticket.probes and runtime.sync):
@@ -145,7 +145,7 @@ class ProxyCoolMiddleware:
             return await download(request)
         timeout = download_timeout(request)
         if runtime.checking:
-            timeout = min(timeout, runtime.config.check_timeout)
+            timeout = min(timeout, runtime.check_time_left(journey))
         ticket = journey.ticket = runtime.dispatcher.depart(journey.ticket, timeout)
         if ticket is None:
             raise _TicketWithdrawn

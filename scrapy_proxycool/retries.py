@@ -39,6 +39,7 @@ class Retries:
         settings = crawler.settings
         self._runtime = runtime
         self._robots = robots
+        self._dead_pool: str | None = None  # lets `scrapy check` fail the other contracts at once
         self._scrapy_times = settings.getint("RETRY_TIMES") * settings.getbool("RETRY_ENABLED")
         self._scrapy_statuses = {int(code) for code in settings.getlist("RETRY_HTTP_CODES")}
 
@@ -70,6 +71,8 @@ class Retries:
         """For retries that others have made: Scrapy's middleware, or the spider."""
         if journey.charged >= journey.need.policy.max_attempts:
             raise self.give_up(request, journey, *self._exhausted(journey))
+        if self._dead_pool and self._runtime.dispatcher.pool.failing_since is not None:
+            raise self.give_up(request, journey, WaitExpired, self._dead_pool)
 
     def resend(self, request: Request, journey: Journey) -> Request:
         logger.debug("Retrying %s after %s", request, journey.attempts[-1])
@@ -97,6 +100,12 @@ class Retries:
             message += f"; last of {len(journey.attempts)} attempts: {journey.attempts[-1]}"
         if journey.response:
             journey.response = self._runtime.classifier.readable(request, journey.response)
+        if (
+            self._runtime.checking
+            and kind is WaitExpired
+            and not self._runtime.dispatcher.pool.ledger.trusted
+        ):
+            self._dead_pool = self._dead_pool or f"no proxy works; another request: {message}"
         error = kind(message, journey.attempts, journey.response)
         self._runtime.monitor.count(f"gave_up/{_STAT_NAMES[kind]}")
         self._runtime.journeys.save(journey, request)

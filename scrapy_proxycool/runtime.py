@@ -83,6 +83,13 @@ class Runtime:
                 )
             )
 
+    def check_time_left(self, journey: Journey) -> float:
+        """Under `scrapy check`, the pages share one time limit while no proxy works."""
+        pool, spent = self.dispatcher.pool, journey.spent
+        if pool.failing_since is not None and not pool.ledger.trusted:
+            spent = max(spent, self.dispatcher.clock.seconds() - pool.failing_since)
+        return max(1.0, self.config.check_timeout - spent)
+
     def _count(self, ticket: Ticket, outcome: Outcome) -> None:
         if outcome.cause:
             self.monitor.count(f"failures/{outcome.cause}")
@@ -92,6 +99,7 @@ class Runtime:
     async def _start(self) -> None:
         _compat.before_closing(self._crawler, self.dispatcher.begin_closing)
         _compat.tidy_connections(self._crawler)
+        _compat.share_robots_parser(self._crawler)
         if self.sync:
             await self.sync.start()
         if self.config.sources and self.config.reload_interval:

@@ -11,6 +11,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import StopDownload
 from scrapy.http import Response
+from scrapy.responsetypes import responsetypes
 
 from . import _compat
 from .classify.classifier import Classifier, Reading
@@ -25,7 +26,6 @@ from .handlers import CURL, TWISTED, Handler, silence_socks_logins
 
 NO_TIMEOUT = 7 * 24 * 3600.0
 _ABSENT: Any = object()
-_CURL_DATA_IN = 3
 
 
 class DownloadError(OSError):
@@ -55,12 +55,23 @@ class Departure:
 class _Supervision:
     """Reviews a download on its watch's schedule, and interrupts it when the watch says so."""
 
-    __slots__ = ("cancel", "clock", "first_byte", "request", "started", "timer", "verdict", "watch")
+    __slots__ = (
+        "cancel",
+        "clock",
+        "curl_body",
+        "first_byte",
+        "request",
+        "started",
+        "timer",
+        "verdict",
+        "watch",
+    )
 
     def __init__(self, clock: Clock, request: Request, watch: Watch) -> None:
         self.clock, self.request, self.watch = clock, request, watch
         self.started = clock.seconds()
         self.first_byte: float | None = None
+        self.curl_body: list[bytes] = []
         self.verdict: Outcome | None = None
         self.cancel: Callable[[], object]
         self.timer: Timer | None = clock.callLater(MIN_PATIENCE, self.review)
@@ -78,10 +89,11 @@ class _Supervision:
         else:
             self.timer = self.clock.callLater(result, self.review)
 
-    def curl_event(self, kind: int, data: bytes) -> None:
-        if kind == _CURL_DATA_IN:
-            self.first_byte = self.first_byte or self.clock.seconds()
-            self.watch.bytes += len(data)
+    def curl_received(self, data: bytes) -> int:
+        self.first_byte = self.first_byte or self.clock.seconds()
+        self.watch.bytes += len(data)
+        self.curl_body.append(data)
+        return len(data)
 
 
 class Transport:
@@ -128,6 +140,10 @@ class Transport:
 
         endpoint = departure.endpoint
         if isinstance(result, Response):
+            if supervision.curl_body:
+                body = b"".join(supervision.curl_body)
+                cls = responsetypes.from_args(headers=result.headers, url=result.url, body=body)
+                result = cls(result.url, result.status, result.headers, body, result.flags, request)
             tunnelled = request.url.startswith("https") or endpoint.scheme.startswith("socks")
             return result, self._classifier.of_response(
                 request, result, departure.policy, tunnelled=tunnelled
@@ -162,15 +178,9 @@ class Transport:
             headers[b"Connection"] = b"close"
             added_headers.append(b"Connection")
         if departure.handler is CURL:  # it ignores DOWNLOAD_TIMEOUT and sends no signals
-            for key, ours in (
-                ("impersonate_args", {"timeout": departure.timeout}),
-                (
-                    "impersonate_curl_options",
-                    {"VERBOSE": 1, "DEBUGFUNCTION": supervision.curl_event},
-                ),
-            ):
-                saved_meta[key] = meta.get(key, _ABSENT)
-                meta[key] = {**ours, **meta.get(key, {})}
+            ours = {"timeout": departure.timeout, "content_callback": supervision.curl_received}
+            saved_meta["impersonate_args"] = meta.get("impersonate_args", _ABSENT)
+            meta["impersonate_args"] = {**ours, **meta.get("impersonate_args", {})}
 
         def restore() -> None:
             for name in added_headers:

@@ -37,12 +37,14 @@ class Choice:
             member = None
         if member := member or self._trusted(load):
             return member
+        if not self.may_probe:
+            return None
         if trail:
+            if member := self._among([Tier.UNTRIED]):
+                return member
             self.avoid = trail.tried[-1:]
             if member := self._trusted(load):
                 return member
-        if not self.may_probe:
-            return None
         if (member := self._among(_UNTRUSTED)) or not trail:
             return member
         self.avoid = ()

@@ -86,23 +86,24 @@ def read_table(text: str, scheme: str, layout: str | None) -> list[Entry] | None
     """The rows under a header that names the columns, or None if there is no such header."""
     stream = io.StringIO(text, newline=None)
     for number in range(1, HEADER_WITHIN + 1):
-        line = stream.readline().lstrip("# ")
+        line = stream.readline()
+        if line.startswith("#") and "port" not in line.lower():
+            continue
         for delimiter in ",;\t|":
             try:
-                header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                header = next(
+                    csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), []
+                )
             except csv.Error:
                 continue
-            columns = _columns(tuple(header)) if len(header) > 1 else {}
-            if _is_header(columns):
+            # One name among empty cells is a title.
+            if sum(map(bool, header)) > 1 and _has_address(header):
                 return _rows(stream, delimiter, header, number, scheme, layout)
     return None
 
 
-def _is_header(columns: dict[str, str]) -> bool:
-    # One known name among empty cells is a title, or a comment that mentions a proxy.
-    return {"host", "port"} <= set(columns) or (
-        len(set(columns.values())) > 1 and not {"host", "url"}.isdisjoint(columns)
-    )
+def _has_address(names: Iterable[str]) -> bool:
+    return not {"host", "url"}.isdisjoint(_columns(tuple(names)))
 
 
 def _rows(
@@ -152,7 +153,7 @@ def read_json(text: str, scheme: str, layout: str | None) -> tuple[list[Entry], 
 def _records(document: Any) -> list[Any]:
     if isinstance(document, list):
         return document
-    if not isinstance(document, dict) or not {"host", "url"}.isdisjoint(_columns(tuple(document))):
+    if not isinstance(document, dict) or _has_address(document):
         return [document]
     nested = {key.lower(): each for key, each in document.items() if isinstance(each, list | dict)}
     keys = [key for key in _LIST_KEYS if key in nested] or list(nested)

@@ -104,7 +104,9 @@ class Servers:
             self._links.pop(key, None)
             writer.close()
 
-    async def _receive(self, link: _Link, reader: StreamReader, head: bytes = b"") -> tuple[Hit, bytes]:
+    async def _receive(
+        self, link: _Link, reader: StreamReader, head: bytes = b""
+    ) -> tuple[Hit, bytes]:
         head = head or await reader.readuntil(b"\r\n\r\n")
         first, *lines = head.decode("latin-1").split("\r\n")[:-2]
         method, target, _ = first.split(" ")
@@ -137,7 +139,9 @@ class Servers:
         finally:
             hit.end = self.now()
 
-    async def _answer(self, hit: Hit, fault: Fault, reader: StreamReader, writer: StreamWriter) -> bool:
+    async def _answer(
+        self, hit: Hit, fault: Fault, reader: StreamReader, writer: StreamWriter
+    ) -> bool:
         delay = fault.delay if fault.kind == "answer" and fault.delay else self.latency
         if not fault.at_proxy and await _leaves_within(delay, reader):
             return False
