@@ -1,0 +1,126 @@
+"""Real processes that share a store."""
+
+import json
+from itertools import pairwise
+
+import pytest
+from programs import Redis, eventually, scrapy
+from spiders import QUICK, Pages, SteppedClock, assert_all_served, urls
+
+from scrapy_proxycool.core.endpoint import parse_url
+from scrapy_proxycool.stores import open_store
+from scrapy_proxycool.testing import Fault
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "pool.db")
+    return request.getfixturevalue("redis_server").url
+
+
+def states(location):
+    store = open_store(location, "default")
+    try:
+        return {record.key[0]: record.last.new for record in store.read()[0]}
+    finally:
+        store.close()
+
+
+def test_restart_after_kill_resumes_the_cooldown_and_its_level(lab, store):
+    lab.script = lambda hit: Fault.reset() if len(lab.hits) < 2 else None
+    settings = {
+        "PROXYCOOL_STORE": store,
+        "PROXYCOOL_PROXIES": lab.proxy_urls[:1],
+        "PROXYCOOL_COOLDOWN": 4,
+    }
+    first = lab.start(Pages, settings, urls=urls(lab, 5))
+    eventually(lambda: lab.hits and states(store))
+    first.kill()
+    second = lab.crawl(Pages, {**settings, "PROXYCOOL_COOLDOWN": 1}, urls=(wanted := urls(lab, 5)))
+    assert_all_served(second, wanted)
+    assert lab.hits[1].start >= 4
+    assert lab.hits[2].start - lab.hits[1].start >= 2
+
+
+def test_what_was_proven_is_not_tried_again(lab, store):
+    lab.crawl(Pages, {"PROXYCOOL_STORE": store}, urls=urls(lab, 8))
+    lab.script = lambda hit: Fault.slow(1)
+    lab.crawl(Pages, {"PROXYCOOL_STORE": store}, urls=urls(lab, 8))
+    assert max(hit.start for hit in lab.hits[8:]) < min(hit.end for hit in lab.hits[8:])
+
+
+def test_one_probe_among_workers_and_a_killed_owners_lease_passes_on(lab, store):
+    """The other workers' wall clocks differ by two hours, where the store allows that."""
+    lab.script = lambda hit: [Fault.reset(), Fault.hang(), None][min(len(lab.hits), 2)]
+    settings = {
+        **QUICK,
+        "PROXYCOOL_STORE": store,
+        "PROXYCOOL_PROXIES": lab.proxy_urls[:1],
+        "PROXYCOOL_TRIAL_TIMEOUT": 0,
+    }
+    owner = lab.start(Pages, settings, urls=urls(lab, 1))
+    eventually(lambda: len(lab.hits) == 2)
+    wanted, skew = urls(lab, 5), 3600 * store.startswith("redis")
+    others = [lab.start(SteppedClock, settings, urls=wanted, step=step) for step in (skew, -skew)]
+    eventually(lambda: lab.now() > 10)
+    assert len(lab.hits) == 2, "the lease lasts as long as its request"
+    owner.kill()
+    for crawl in others:
+        assert_all_served(crawl.wait(), wanted)
+    assert all(a.end <= b.start for a, b in pairwise(lab.hits[1:4]))
+
+
+def test_redis_restart_loses_no_page_and_gets_its_state_back(lab, tmp_path):
+    lab.fail(Fault.reset(), proxies=[0])
+    lab.script = lambda hit: Fault.slow(0.2)
+    server = Redis(tmp_path)
+    with server:
+        settings = {
+            "PROXYCOOL_STORE": server.url,
+            "PROXYCOOL_COOLDOWN": 60,
+            "CONCURRENT_REQUESTS": 8,
+        }
+        crawl = lab.start(Pages, settings, urls=(wanted := urls(lab, 300)))
+        eventually(lambda: states(server.url))
+    lab.fail(Fault.reset(), proxies=[1])
+    seen = len(lab.hits)
+    eventually(lambda: len(lab.hits) > seen + 60)
+    with server:
+        assert_all_served(crawl.wait(), wanted)
+        assert states(server.url) == {parse_url(url).label: "cooling" for url in lab.proxy_urls[:2]}
+    assert crawl.log.count("The store is unavailable") == crawl.log.count("The store is back") == 1
+
+
+def test_disable_and_enable_take_effect_in_a_running_crawl(lab, store, tmp_path):
+    def command(*arguments):
+        options = ("-s", f"PROXYCOOL_STORE={store}", "-s", f"PROXYCOOL_PROXIES={lab.proxy_urls[0]}")
+        result = scrapy("proxycool", *arguments, "--json", *options, cwd=tmp_path)
+        assert result.returncode == 0, result.stdout
+        return json.loads(result.stdout)
+
+    def recent():
+        return {hit.proxy for hit in lab.hits[-20:]}
+
+    lab.script = lambda hit: Fault.slow(0.2)
+    label = parse_url(lab.proxy_urls[0]).label
+    crawl = lab.start(
+        Pages, {"PROXYCOOL_STORE": store, "CONCURRENT_REQUESTS": 4}, urls=urls(lab, 2000)
+    )
+    eventually(lambda: len(lab.hits) > 20)
+    command("disable", label, "--reason", "too \x1b[31mdear")
+    eventually(lambda: recent() == {1, 2, 3})
+    row = command("status")[0]
+    assert (row["label"], row["state"], row["evidence"]) == (label, "disabled", "too ?[31mdear")
+    command("enable", label)
+    eventually(lambda: 0 in recent())
+    crawl.interrupt()
+    expected = ["disabled", "probe_allowed", "eligible"]
+    assert [each.new for each in crawl.wait().transitions] == expected
+    assert [row["new"] for row in command("history", label)] == expected
+    assert (
+        "did you mean"
+        in scrapy(
+            "proxycool", "enable", label[:-1], "-s", f"PROXYCOOL_STORE={store}", cwd=tmp_path
+        ).stdout
+    )

@@ -1,0 +1,176 @@
+import csv
+import io
+import json
+from contextlib import suppress
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from scrapy_proxycool import ConfigError, read_proxies
+from scrapy_proxycool.core.endpoint import parse_url
+from scrapy_proxycool.lists import reader
+
+TWO = ["http://ann:p%40ss@127.0.0.1:80", "http://bob:pw@127.0.0.2:81"]
+TEXT = "127.0.0.1:80:ann:p@ss\n127.0.0.2:81:bob:pw\n"
+TABLE = "host,port,username,password\n127.0.0.1,80,ann,p@ss\n127.0.0.2,81,bob,pw\n"
+RECORDS = [
+    {"ip": "127.0.0.1", "port": 80, "username": "ann", "password": "p@ss"},
+    {"ip": "127.0.0.2", "port": "81", "username": "bob", "password": "pw"},
+]
+JSON = json.dumps(RECORDS, indent=1)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "list"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return [endpoint.url for endpoint in read_proxies(path, **options)]
+
+    return read
+
+
+@pytest.mark.parametrize("content", [TEXT, TABLE, JSON], ids=["text", "csv", "json"])
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text,
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.rstrip("\n"),
+        lambda text: "\n\n" + text.replace("\n", " \t\n\n  "),
+        lambda text: text.replace("port", "PORT").replace("username", "User Name"),
+    ],
+)
+def test_ordinary_resavings_read_the_same(read, content, resave, caplog):
+    assert read(resave(content)) == TWO
+    assert caplog.text == ""
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TABLE.replace(",", ";"),
+        TABLE.replace(",", "\t"),
+        TABLE.replace(",", " , "),
+        "Proxies for March,,,\n,,,\n" + TABLE + ",,,\n",
+        "sep=;\n" + TABLE.replace(",", ";"),
+        '"' + TABLE.replace(",", '","').replace("\n", '"\n"')[:-1],
+        "Entry point,Port,Assigned IP,Login,Pass\n"
+        "127.0.0.1,80,127.9.9.9,ann,p@ss\n127.0.0.2,81,127.9.9.9,bob,pw",
+        "Proxy,Note\n" + TEXT.replace("\n", ",x\n"),
+        "My proxies\n# a comment\n" + TEXT + "Total:2\nSee https://example.com\n",
+        TEXT.replace("\n", "  # office\n"),
+        '"' + TEXT.replace("\n", '"\n"')[:-1],
+        "ann:p@ss:127.0.0.1:80\nbob:pw:127.0.0.2:81",
+        "ann:p@ss@127.0.0.1:80;\nbob:pw@127.0.0.2:81;",
+        "ann:p@ss@127.0.0.1:80;bob:pw@127.0.0.2:81;",
+        "HTTP://ann:p%40ss@127.0.0.1:80/,DE,Berlin\nhttp://bob:pw@127.0.0.2:81,NL,Delft",
+        json.dumps(TWO),
+        json.dumps([{"proxy": url, "protocol": "socks5"} for url in TWO]),
+        json.dumps({"count": 2, "next": None, "results": RECORDS}),
+        json.dumps({"data": [{**each, "protocols": ["socks4", "https"]} for each in RECORDS]}),
+        "\n".join(map(json.dumps, RECORDS)),
+    ],
+)
+def test_providers_shapes(read, content):
+    assert read(content) == TWO
+
+
+@pytest.mark.parametrize(
+    ("line", "url"),
+    [
+        ("[::1]:80", "http://[::1]:80"),
+        ("[::1]:80:ann:pw", "http://ann:pw@[::1]:80"),
+        ("127.0.0.1:80 DE-H-S +", "http://127.0.0.1:80"),
+        ("127.0.0.1,80", "http://127.0.0.1:80"),
+        ("key:@127.0.0.1:80", "http://key:@127.0.0.1:80"),
+        ("https://127.0.0.1:80", "https://127.0.0.1:80"),
+        ("127.0.0.1:80:ann:a:b#%41;", "http://ann:a%3Ab%23%2541%3B@127.0.0.1:80"),
+        ("127.0.0.1:80:ann:p@ss:12", "http://ann:p%40ss%3A12@127.0.0.1:80"),
+        ("gw.test:80:ann:1234", "http://ann:1234@gw.test:80"),
+        ("ann:50%de@127.0.0.1:80", "http://ann:50%25de@127.0.0.1:80"),
+    ],
+)
+def test_single_lines(read, line, url):
+    assert read(line) == [url]
+
+
+def test_ambiguous_file_is_settled_by_another_line_or_by_format(read):
+    line = "ann.lee:1234:gw.test:80\n"
+    with pytest.raises(ConfigError, match=r"line 1 is ambiguous.*'format'"):
+        read(line)
+    wanted = "http://ann.lee:1234@gw.test:80"
+    assert read(line + "bob:pw:gw.test:80")[0] == wanted
+    assert read(line, format="user:password:host:port") == [wanted]
+
+
+def test_skipped_lines_get_one_warning_without_their_content(read, caplog):
+    assert read("s3cret\n" + TEXT + "127.0.0.1:99999:ann:s3cret\n") == TWO
+    (record,) = caplog.records
+    assert "skipped 2 of 4 as not proxies, at line 1, 4" in record.getMessage()
+    assert "s3cret" not in record.getMessage()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "it is empty"),
+        ("<html>127.0.0.1:80</html>", "web page"),
+        ('{"code": 0, "src": "no proxy"}', "holds no proxy"),
+        (JSON[:-20], "not valid JSON"),
+        ("[" * 100_000, "nested too deeply"),
+        ("127.0.0.1,80,ann,pw", "header row"),
+        (TEXT.encode("utf-16"), "save the list as UTF-8"),
+    ],
+    ids=range(7),
+)
+def test_refusals_name_the_cause(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_list_past_the_limit_is_refused_unread(tmp_path, read):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(reader.MAX_BYTES + 1)
+    with pytest.raises(ConfigError, match="past the limit"):
+        read_proxies(tmp_path / "huge")
+    with pytest.raises(ConfigError, match="past the limit"):
+        read("x\n" * (reader.MAX_ENTRIES + 1))
+
+
+def parsed(text):
+    return reader.parse(text.encode(), "http", None).endpoints()
+
+
+@given(user=st.text(min_size=1, max_size=20), password=st.text(max_size=20))
+def test_any_login_round_trips(user, password):
+    url = f"http://{quote(user, safe='')}:{quote(password, safe='')}@127.0.0.1:80"
+    record = {"host": "127.0.0.1", "port": 80, "user": user, "password": password}
+    for (endpoint,) in (parsed(url), parsed(json.dumps([record])), [parse_url(url)]):
+        assert (endpoint.user, endpoint.password, endpoint.url) == (user, password, url)
+
+
+@given(
+    st.text(st.characters(min_codepoint=33, exclude_categories=["C", "Z"]), min_size=1, max_size=20)
+)
+def test_any_visible_password_round_trips_raw(password):
+    table = io.StringIO()
+    csv.writer(table).writerows(
+        [["ip", "port", "user", "pass"], ["127.0.0.1", 80, "ann", password]]
+    )
+    for text in (table.getvalue(), f"127.0.0.1:80:ann:{password}", f"ann:{password}:127.0.0.1:80"):
+        assert [each.password for each in parsed(text)] == [password]
+
+
+PIECES = [*'{}[]",;:@#\n\r\t\0 ', "127.0.0.1", "80", "host", "port", "proxy", "tags", "://", "null"]
+
+
+@settings(max_examples=1000)
+@given(st.binary() | st.lists(st.sampled_from(PIECES)).map(lambda pieces: "".join(pieces).encode()))
+def test_any_bytes_give_endpoints_or_our_error(data):
+    with suppress(ConfigError):
+        for endpoint in reader.parse(data, "http", None).endpoints():
+            assert parse_url(endpoint.url) == endpoint
