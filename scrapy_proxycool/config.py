@@ -20,7 +20,7 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from ._compat import component_classes
 from .classify.classifier import load_hooks
 from .core import values
-from .core.endpoint import Endpoint, distinct
+from .core.endpoint import Endpoint, distinct, split_urls
 from .core.policy import READERS, Policies, read_fields
 from .core.values import ConfigError, check_names, located
 from .handlers import Handlers
@@ -162,8 +162,11 @@ def _origin(priority: int) -> str:
 
 
 def _proxies(value: Any) -> list[Endpoint]:
+    entries = values.items(value, separator=None)
+    if isinstance(value, str) and entries == [value]:
+        entries = split_urls(value)
     endpoints = []
-    for number, entry in enumerate(values.items(value), 1):
+    for number, entry in enumerate(entries, 1):
         try:
             endpoints.append(read_entry(entry))
         except ConfigError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import shlex
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,9 @@ class _Contract(Contract):
     def __init__(self, method: Callable[..., Any], *args: str) -> None:
         super().__init__(method, *args)
         self.spider: Spider = method.__self__  # type: ignore[attr-defined]
-        self.words = shlex.split(" ".join(args).replace("\\", "\\\\"))
+        # Words, in which a quoted part may hold spaces. A lone quote is just a character.
+        words = re.findall(r"""(?:"[^"]*"|(?<![^\s=])'[^']*'|\S)+""", " ".join(args))
+        self.words = [re.sub(r"""(^|=)(["'])(.*)\2$""", r"\1\3", word) for word in words]
 
     def pairs(self) -> list[tuple[str, str]]:
         if not all("=" in word for word in self.words):

@@ -99,7 +99,9 @@ class StoreSync:
     def _publish(self, change: Change) -> None:
         # Each process sees a deadline pass for itself.
         if change.event not in (None, Event.DEADLINE_PASSED):
-            by_operator = change.transition.cause is None
+            by_operator = (
+                change.event in (Event.DISABLE, Event.ENABLE) and not change.transition.cause
+            )
             self._write(
                 change.breaker, change.transition, self._left(change.breaker), force=by_operator
             )
@@ -188,19 +190,21 @@ class StoreSync:
             if not self._online:
                 logger.info("The store is back")
             self._online = True
-            self._reconcile({record.key for record in records})
+            self._reconcile({record.key: record.generation for record in records})
         for record in records:
             if breaker := self._ledger.find(*record.key):
                 self._adopt(breaker, record)
         self._settle()
 
-    def _reconcile(self, stored: set[Key]) -> None:
+    def _reconcile(self, stored: dict[Key, int]) -> None:
         """Offer what changed meanwhile, or was lost. Where another process wrote first, it wins."""
         unsaved, self._unsaved = self._unsaved, {}
         for breaker in self._ledger.breakers():
-            lost = breaker.history and (breaker.label, breaker.site) not in stored
+            key = (breaker.label, breaker.site)
+            # A lower generation than was seen means that Redis came back from an older snapshot.
+            lost = breaker.history and stored.get(key, -1) < breaker.stored_generation
             if lost:
-                breaker.stored_generation = 0
+                breaker.stored_generation = stored.get(key, 0)
             if lost or breaker in unsaved:
                 force = unsaved.get(breaker, False)
                 self._write(breaker, breaker.history[-1], self._left(breaker), force=force)

@@ -59,7 +59,7 @@ def test_causes_merge_across_layers_and_yield_to_a_site():
 def test_values_from_the_command_line_are_strings():
     config = load(
         cmdline={
-            "PROXYCOOL_PROXIES": f"{PROXY}, 127.0.0.1:2",
+            "PROXYCOOL_PROXIES": f"{PROXY}, 127.0.0.1:2\nhttp://ann:1,2@127.0.0.1:3",
             "PROXYCOOL_COOLDOWN": "0.5",
             "PROXYCOOL_BAN_STATUSES": "403,418",
             "PROXYCOOL_BAN_PATTERNS": "Sorry, robot",
@@ -71,7 +71,7 @@ def test_values_from_the_command_line_are_strings():
     assert (policy.cooldown, policy.ban_statuses, policy.retry_unsafe) == (0.5, {403, 418}, False)
     assert [each.pattern for each in policy.ban_patterns] == ["Sorry, robot"]
     assert config.policies.for_site("a.test").ban_statuses == {429}
-    assert [each.port for each in config.loaded] == [1, 2]
+    assert [each.port for each in config.loaded] == [1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,7 @@ def test_values_from_the_command_line_are_strings():
         ({"PROXYCOOL_COOLDOWN": 301}, "above max_cooldown"),
         ({"PROXYCOOL_PROXIES": []}, "no proxies: set PROXYCOOL_PROXIES"),
         ({"PROXYCOOL_PROXIES": [PROXY, "http://ann:s3cret"]}, "entry 2: the port"),
+        ({"PROXYCOOL_PROXIES": [f"{PROXY} {PROXY}"]}, "several URLs"),
         ({"PROXYCOOL_PROXIES": ["s3cret://a:1"]}, "the scheme"),
         ({"PROXYCOOL_PROXIES": {PROXY: 1}}, "unknown key"),
         ({"PROXYCOOL_PROXIES": [{"url": PROXY, "rotate": 1}]}, "did you mean 'rotating'"),

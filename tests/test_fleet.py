@@ -1,14 +1,18 @@
 """Real processes that share a store."""
 
 import json
+from contextlib import closing
 from itertools import pairwise
 
 import pytest
+import redis
 from programs import Redis, eventually, scrapy
 from spiders import QUICK, Pages, SteppedClock, assert_all_served, urls
 
+from scrapy_proxycool import Phase, State, Transition
 from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.stores import open_store
+from scrapy_proxycool.stores.base import Write
 from scrapy_proxycool.testing import Fault
 
 
@@ -90,6 +94,46 @@ def test_redis_restart_loses_no_page_and_gets_its_state_back(lab, tmp_path):
         assert_all_served(crawl.wait(), wanted)
         assert states(server.url) == {parse_url(url).label: "cooling" for url in lab.proxy_urls[:2]}
     assert crawl.log.count("The store is unavailable") == crawl.log.count("The store is back") == 1
+
+
+def switch(location, label, state):
+    fields = {
+        "old": State.ELIGIBLE,
+        "cause": None,
+        "phase": Phase.UNKNOWN,
+        "evidence": "",
+        "pause": 0,
+    }
+    with closing(open_store(location, "default")) as store:
+        store.write(
+            Write(Transition(endpoint=label, site=None, new=state, **fields), 0, 0, None, "test")
+        )
+
+
+def test_disable_outlasts_a_probe_that_was_under_way_and_an_older_snapshot(lab, tmp_path):
+    label, server = parse_url(lab.proxy_urls[0]).label, Redis(tmp_path)
+
+    def script(hit):
+        if hit.proxy == 0:
+            with redis.from_url(server.url) as client:
+                client.save()
+            switch(server.url, label, State.DISABLED)
+        return Fault.slow(0.01 if hit.proxy == 0 else 0.2)
+
+    lab.script = script
+    with server:
+        switch(server.url, label, State.PROBE_ALLOWED)
+        crawl = lab.start(
+            Pages, {"PROXYCOOL_STORE": server.url, "CONCURRENT_REQUESTS": 4}, urls=urls(lab, 200)
+        )
+        eventually(lambda: len(lab.hits) > 40)
+        assert states(server.url)[label] == "disabled"
+    seen = len(lab.hits)
+    eventually(lambda: len(lab.hits) > seen + 20)
+    with server:
+        crawl.wait()
+        assert states(server.url)[label] == "disabled"
+    assert 0 not in {hit.proxy for hit in lab.hits[seen:]}
 
 
 def test_disable_and_enable_take_effect_in_a_running_crawl(lab, store, tmp_path):

@@ -72,12 +72,13 @@ def test_url_follows_pages_and_keeps_its_secret_from_other_hosts():
         (Fault.truncate(), "cut short"),
         (Fault.reset(), "cannot be fetched"),
         (Fault.answer(302, headers={"Location": "file:///s3cret"}), "other than an http"),
-        (Fault.answer(body=b'{"next": "/s3cret", "results": []}'), "never end"),
+        (Fault.answer(body=b'{"next": "/next", "results": []}'), "never end"),
+        (Fault.answer(body=b'{"detail": "throttled"}'), "the provider's error"),
     ],
 )
 def test_url_errors_hide_the_url(fault, message):
     with Lab(script=lambda hit: fault) as lab, pytest.raises(ConfigError, match=message) as caught:
-        load(lab.url("/s3cret").replace("//", "//ann:s3cret@"))
+        load(lab.url("/s3cret?to=a@b&key=s3cret").replace("//", "//ann:s3cret@"))
     assert "s3cret" not in str(caught.value)
 
 
@@ -104,6 +105,20 @@ def test_list_that_lost_its_end_is_taken_at_the_second_reading(tmp_path):
         source.load()
     source.load()
     assert len(source.endpoints) == 1
+
+
+def test_new_list_without_its_line_end_is_taken_at_the_second_reading(tmp_path):
+    path = tmp_path / "list"
+    path.write_text(LINES)
+    source = Source(path)
+    source.load()
+    path.write_text(LINES.replace("secret", "new") + "Total:4")
+    with pytest.raises(ConfigError, match="half-written"):
+        source.load()
+    source.load()
+    path.write_text(LINES.replace("secret", "new").replace("8083", "8084") + "Total:4")
+    source.load()
+    assert source.endpoints[-1].url == "http://ann:new@127.0.0.1:8084"
 
 
 def test_list_swapped_mid_crawl_loses_no_page_and_survivors_keep_their_health(lab, tmp_path):

@@ -108,6 +108,24 @@ def test_wall_clock_step_never_lengthens_a_stored_pause(tmp_path, monkeypatch, s
         assert store.read()[0][0].left == left
 
 
+@pytest.mark.parametrize(
+    "location",
+    [":s3cret@127.0.0.1:1", "redis://:s3cret@127.0.0.1:x", "redis://127.0.0.1:1?ssl=true"],
+)
+def test_bad_redis_url_is_refused_without_its_password(location):
+    with pytest.raises(ConfigError, match="URL") as caught:
+        open_store(location, "default")
+    assert "s3cret" not in str(caught.value)
+
+
+def test_busy_file_still_opens(tmp_path):
+    open_store(path := str(tmp_path / "db"), "default").close()
+    with closing(sqlite3.connect(path, isolation_level=None)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        with closing(open_store(path, "default")) as store:
+            assert store.read()[0] == []
+
+
 def run_sql(path, script):
     with closing(sqlite3.connect(path)) as db:
         db.executescript(script)

@@ -17,7 +17,7 @@ from ..core.outcome import printable
 from ..core.policy import READERS
 from ..core.values import ConfigError, located, plain
 from ..middleware import ProxyCoolMiddleware
-from ..stores import back_end
+from ..stores import is_file, open_store
 from .common import load_spider, print_json, print_table, settings_of
 
 
@@ -49,6 +49,8 @@ def _check(command: ScrapyCommand, spider: type[Spider]) -> dict[str, Any]:
             _examine(command, spider, result)
     except ConfigError as error:
         result["error"] = str(error)
+    except (ImportError, NameError) as error:
+        result["error"] = f"a component cannot be loaded: {error}"
     return result
 
 
@@ -75,6 +77,12 @@ def _examine(command: ScrapyCommand, spider: type[Spider], result: dict[str, Any
         config = Config(settings, None)
     else:
         config = Config(settings, spider)
+    if any(
+        "__init__" in vars(cls)
+        for cls in spider.__mro__
+        if not cls.__module__.startswith(("scrapy.", "builtins"))
+    ):
+        skipped.append("any policy that the spider's __init__ sets")
     config.check_components(ours[0])
     result["policy"] = {
         name: {
@@ -90,8 +98,9 @@ def _examine(command: ScrapyCommand, spider: type[Spider], result: dict[str, Any
     else:
         result["proxies"] = len(config.load_endpoints())
     if config.store:
-        with located("PROXYCOOL_STORE"):
-            back_end(config.store)
+        if not is_file(config.store):
+            with located("PROXYCOOL_STORE"):
+                open_store(config.store, config.namespace).close()
         skipped.append("the store's contents")
 
 

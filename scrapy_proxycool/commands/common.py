@@ -21,7 +21,7 @@ from scrapy.settings import Settings
 from ..config import Config
 from ..core.outcome import printable
 from ..core.values import ConfigError, check_names, located
-from ..stores import open_store
+from ..stores import is_file, open_store
 from ..stores.base import Store
 
 _COLOURS = {
@@ -62,7 +62,7 @@ def existing_store(config: Config) -> Iterator[Store]:
     if not config.store:
         raise ConfigError("there is no store: set PROXYCOOL_STORE or JOBDIR, here too with -s")
     with located("PROXYCOOL_STORE"):
-        if "://" not in config.store and not Path(config.store).exists():
+        if is_file(config.store) and not Path(config.store).exists():
             raise ConfigError(f"{config.store} does not exist; a crawl creates it")
         store = open_store(config.store, config.namespace)
     with closing(store):

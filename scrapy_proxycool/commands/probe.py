@@ -41,6 +41,10 @@ _SETTINGS = {
     "RETRY_ENABLED": False,
     "ROBOTSTXT_OBEY": False,
     "JOBDIR": None,
+    **{
+        f"CLOSESPIDER_{limit}": 0
+        for limit in ("TIMEOUT", "PAGECOUNT", "ERRORCOUNT", "TIMEOUT_NO_ITEM", "PAGECOUNT_NO_ITEM")
+    },
     "SCHEDULER": "scrapy.core.scheduler.Scheduler",
     "DUPEFILTER_CLASS": "scrapy.dupefilters.BaseDupeFilter",
 }
@@ -59,6 +63,7 @@ class _Survey:
     config: Config
     endpoints: dict[str, Endpoint]
     record: Callable[[str, Outcome, float | None], None]
+    problem: str = "no request was sent; add -s LOG_ENABLED=1 to see why"
 
 
 class _SurveyMiddleware:
@@ -87,7 +92,9 @@ class _SurveyMiddleware:
         handler = config.handlers.for_request(request, urlparse_cached(request).scheme)
         assert handler
         if endpoint.scheme not in handler.schemes:
-            raise ConfigError(f"{handler.name} cannot use {endpoint.scheme}")
+            problem = f"{handler.name} cannot use {endpoint.scheme}"
+            self._survey.record(endpoint.label, Outcome(Sign.NOTHING, evidence=problem), None)
+            raise ConfigError(problem)
         policy = replace(config.policies.for_site(site_of(request)), tags=endpoint.tags)
         pool, started = Pool([endpoint], capacity=1, random=Random()), self._clock.seconds()
         need = Need(site_of(request), policy, handler.schemes, repeatable=False)
@@ -118,12 +125,12 @@ def probe(command: ScrapyCommand, opts: argparse.Namespace, url: str) -> int:
         progress.advance(task)
 
     assert command.crawler_process
-    spider = _probe_spider(
-        load_spider(command, opts.spider), url, _Survey(config, endpoints, record)
-    )
+    survey = _Survey(config, endpoints, record)
     with progress:
-        command.crawler_process.crawl(spider)
+        command.crawler_process.crawl(_probe_spider(load_spider(command, opts.spider), url, survey))
         command.crawler_process.start()
+    if not progress.tasks[0].completed:
+        raise ConfigError(survey.problem)
 
     ranked = sorted(
         rows.values(), key=lambda row: (row["verdict"] != "working", row["latency"] or 0)
@@ -148,7 +155,16 @@ def _probe_spider(base: type[Spider], url: str, survey: _Survey) -> type[Spider]
     class Probe(base):  # type: ignore[valid-type,misc]
         name = getattr(base, "name", "proxycool_probe")
         allowed_domains = None
+        closed = None  # the spider's own crawl has not ended
         proxycool_survey = survey
+
+        @classmethod
+        def from_crawler(cls, crawler: Crawler) -> Any:
+            try:
+                return super().from_crawler(crawler)
+            except Exception as error:
+                survey.problem = f"the spider cannot be created without arguments: {error!r}"
+                raise
 
         @classmethod
         def update_settings(cls, settings: Any) -> None:

@@ -97,6 +97,8 @@ def parse_url(url: str, default_scheme: str = "http") -> Endpoint:
     if not match:
         raise ConfigError("it does not look like scheme://user:password@host:port")
     scheme, login, host, port = match.groups()
+    if login and ("://" in login or "\n" in login):
+        raise ConfigError("it looks like several URLs; percent-encode a login that has '://' in it")
     if port is None:
         if scheme is None:
             raise ConfigError("it has neither a scheme nor a port")
@@ -105,9 +107,15 @@ def parse_url(url: str, default_scheme: str = "http") -> Endpoint:
     return make_endpoint(scheme or default_scheme, host, port, unescape(user), unescape(password))
 
 
+def split_urls(text: str, separators: str = ",") -> list[str]:
+    """Split at white space and at separators, except those within a password."""
+    parts = re.split(rf"\s|[{separators}](?![^:\s/]{{0,200}}@)", text)
+    return [part for part in parts if part]
+
+
 def unescape(part: str) -> str:
     try:
-        return unquote(part, errors="strict")
+        return unquote(part, errors="strict") if "%" in part else part
     except UnicodeDecodeError:
         return part  # "50%de" was never percent-encoded
 

@@ -44,13 +44,16 @@ class Ledger:
     def add(self, endpoints: Iterable[Endpoint]) -> None:
         """List new endpoints, or give listed ones their new options."""
         for endpoint in endpoints:
-            self.remove([endpoint.label], 0.0)
-            member = self._removed.pop(endpoint.label, (None, 0))[0] or Member(endpoint)
+            label = endpoint.label
+            if label in self.members:
+                self.remove([label], 0.0)
+            member = self._removed.pop(label)[0] if label in self._removed else Member(endpoint)
             member.endpoint, member.listed = endpoint, True
-            self.members[endpoint.label] = member
+            self.members[label] = member
             self.counts[member.state] += 1
-            self.rotations.count(member, +1)
-            self.refile(member)
+            if self.rotations or member.trusted:  # neither at start-up, when this loop is longest
+                self.rotations.count(member, +1)
+                self.refile(member)
 
     def remove(self, labels: Iterable[str], now: float) -> None:
         for label in labels:
@@ -183,6 +186,8 @@ class Ledger:
             self.counts[new] += breaker.listed
             breaker.trusted = breaker.endpoint.rotating
             breaker.resting = breaker.on_trial = False
+            if new is State.DISABLED:
+                breaker.refused_logins = 0
         breaker.enter(new)
         breaker.history = (*breaker.history[1 - HISTORY_LENGTH :], transition)
         self.changes.append(Change(breaker, transition, event))

@@ -154,7 +154,6 @@ class Pool:
     def enable(self, label: str) -> None:
         member = self.ledger.members[label]
         if member.state is State.DISABLED:
-            member.refused_logins = 0
             self.ledger.fire(member, Event.ENABLE, "enabled by an operator")
 
     @property

@@ -102,6 +102,9 @@ class Rotations:
     def __iter__(self) -> Iterator[Rotation]:
         return chain(self._shared.values(), *(own.values() for own in self._own.values()))
 
+    def __bool__(self) -> bool:
+        return bool(self._shared or self._own)
+
     def get(self, need: Need, site: Site) -> Rotation:
         kind = (need.policy.tags, need.schemes)
         own = self._own.get(site)

@@ -95,7 +95,7 @@ def one_of(*choices: str) -> Callable[[Any], str]:
 
 def mapping(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, str):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             value = json.loads(value)
     if not isinstance(value, Mapping):
         raise _expected("a dict (or, from -s, a JSON object)", value)
@@ -108,7 +108,7 @@ def items(value: Any, separator: str | None = ",") -> list[Any]:
         return list(value)
     if not isinstance(value, str):
         return [] if value is None else [value]
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         if isinstance(parsed := json.loads(value), list | dict):
             return items(parsed)
     parts = [part.strip() for part in value.split(separator)] if separator else [value]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 import os
 import re
+import time
 from dataclasses import dataclass, field
+from io import BufferedIOBase
 from pathlib import Path
-from typing import IO
 
 from ..core import values
 from ..core.endpoint import DEFAULT_PORTS, Endpoint, distinct
@@ -18,6 +19,7 @@ from .tables import looks_like_json, read_json, read_table
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 1024**3
+MAX_SECONDS = 300
 MAX_ENTRIES = 5_000_000
 read_format = values.one_of("json", "csv", *LAYOUTS)
 read_scheme = values.one_of(*DEFAULT_PORTS)
@@ -30,7 +32,7 @@ class Listing:
     entries: list[Entry] = field(default_factory=list)
     unit: str = "line"
     next_page: str | None = None
-    unfinished_line: str | None = None  # a last line with no line end, perhaps still being written
+    unfinished: bool = False  # its last line has no line end, so it may still be being written
 
     @property
     def skipped(self) -> str | None:
@@ -59,11 +61,13 @@ def check_size(size: int, entries: int = 0) -> None:
         raise ConfigError(f"it is past the limit of 1 GiB or {MAX_ENTRIES:,} entries")
 
 
-def read_limited(stream: IO[bytes]) -> bytes:
-    data = bytearray()
-    while chunk := stream.read(1 << 20):
+def read_limited(stream: BufferedIOBase) -> bytes:
+    data, deadline = bytearray(), time.monotonic() + MAX_SECONDS
+    while chunk := stream.read1(1 << 20):
         data += chunk
         check_size(len(data))
+        if time.monotonic() > deadline:
+            raise ConfigError(f"it took over {MAX_SECONDS} seconds to read")
     return bytes(data)
 
 
@@ -95,7 +99,7 @@ def parse(data: bytes, scheme: str, format: str | None) -> Listing:
     if table is None and format == "csv":
         raise ConfigError("no header row names its host and port columns")
     entries = read_lines(lines, scheme, layout) if table is None else table
-    return Listing(entries, unfinished_line=lines[-1].strip() or None)
+    return Listing(entries, unfinished=bool(lines[-1].strip()))
 
 
 def read_proxies(

@@ -22,6 +22,8 @@ from .tables import read_records, with_login
 
 logger = logging.getLogger(__name__)
 
+MAX_DOUBTS = 3
+
 
 def _headers(value: Any) -> dict[str, str]:
     if not isinstance(value, Mapping):
@@ -69,10 +71,12 @@ def _options(entry: Mapping[str, Any], readers: _Readers) -> dict[str, Any]:
 
 def read_entry(entry: Any) -> Endpoint:
     """One entry of PROXYCOOL_PROXIES: a URL, or a dict with a URL and options."""
+    if isinstance(entry, str):
+        return parse_url(entry)
     if isinstance(entry, Endpoint):
         return entry
     if not isinstance(entry, Mapping):
-        return parse_url(values.text(entry))
+        raise ConfigError(f"expected a URL or a dict, got {type(entry).__name__}")
     options = _options(entry, {"url": values.text, **_ENDPOINT_OPTIONS})
     if "url" not in options:
         raise ConfigError("the key 'url' is missing")
@@ -84,7 +88,7 @@ class Source:
 
     def __init__(self, entry: Any) -> None:
         if not isinstance(entry, Mapping):
-            is_url = isinstance(entry, str) and re.match(r"https?://", entry, re.IGNORECASE)
+            is_url = isinstance(entry, str) and "://" in entry
             entry = {"callable" if callable(entry) else "url" if is_url else "path": entry}
         self._options = _options(entry, _SOURCE_OPTIONS)
         kinds = [kind for kind in _LOCATIONS if kind in self._options]
@@ -92,7 +96,8 @@ class Source:
             raise ConfigError("give exactly one of 'path', 'url' and 'callable'")
         self.kind = kinds[0]
         self.endpoints: list[Endpoint] = []
-        self._unconfirmed: list[Endpoint] | None = None
+        self._doubted: list[list[Endpoint]] = []  # readings in a row that looked half-written
+        self._was_unfinished = False
         self._warned: str | None = None
 
     def __str__(self) -> str:
@@ -100,10 +105,10 @@ class Source:
         if self.kind == "callable":
             return f"{getattr(location, '__qualname__', type(location).__name__)}()"
         if self.kind == "url":  # a provider's secret may be in the login, the path or the query
-            host = re.match(r"\w+://(?:.*@)?([^/?#@]*)", location)
-            return f"the list at {printable(host[1]) if host else 'a URL'}"
-        might_be_proxy = "@" in location or location.count(":") > 1
-        return "the list file" if might_be_proxy else printable(location)
+            host = re.match(r"\s*\w+://(?:[^/?#]*@)?([\w.-]+(?::\d+)?)(?:[/?#]|$)", location)
+            return f"the list at {host[1] if host else 'a URL'}"
+        might_be_url = re.search(r"[@?]|:.*:|://", location)
+        return "the list file" if might_be_url else printable(location)
 
     def load(self) -> None:
         """Read the source. On ConfigError, `endpoints` is still the last good list."""
@@ -111,7 +116,7 @@ class Source:
             listing = self._read()
             endpoints = [self._with_options(each) for each in listing.endpoints()]
             self._check_complete(listing, endpoints)
-        self.endpoints = endpoints
+        self.endpoints, self._doubted, self._was_unfinished = endpoints, [], listing.unfinished
         if listing.skipped and listing.skipped != self._warned:
             logger.warning("%s: %s", self, listing.skipped)
         self._warned = listing.skipped
@@ -122,7 +127,7 @@ class Source:
         if self.kind == "path":
             return parse(read_file(options["path"]), scheme, format)
         if self.kind == "url":
-            return fetch_listing(options["url"], options.get("headers", {}), scheme, format)
+            return fetch_listing(options["url"].strip(), options.get("headers", {}), scheme, format)
         # In a thread, because the caller's may already be running an event loop.
         with ThreadPoolExecutor(1) as thread:
             result = thread.submit(_call, options["callable"]).result()
@@ -139,17 +144,19 @@ class Source:
         return replace(endpoint, **changes) if changes else endpoint
 
     def _check_complete(self, listing: Listing, endpoints: list[Endpoint]) -> None:
-        """A list that looks half-written is believed only once it has been read twice."""
-        unconfirmed, self._unconfirmed = self._unconfirmed, None
+        """A file that looks half-written is believed once it reads the same again, or persists."""
         old = self.endpoints
-        if not old or endpoints == old:
+        if self.kind != "path" or listing.unit != "line" or not old or endpoints == old:
             return
-        whole_lines = endpoints[:-1] if listing.unfinished_line else endpoints
+        last = listing.entries[-1][1]
+        whole_lines = endpoints[:-1] if listing.unfinished and last else endpoints
         lost_its_end = len(whole_lines) < len(old) and whole_lines == old[: len(whole_lines)]
-        if lost_its_end and listing.unfinished_line and _is_cut(listing.entries[-1][1], old):
+        lost_line_end = listing.unfinished and not self._was_unfinished
+        if lost_line_end and lost_its_end and _is_cut(last, old):
             raise ConfigError("it stops in the middle of a line")
-        if (lost_its_end or len(endpoints) < len(old) / 2) and endpoints != unconfirmed:
-            self._unconfirmed = endpoints
+        confirmed = self._doubted[-1:] == [endpoints] or len(self._doubted) >= MAX_DOUBTS
+        if (lost_its_end or lost_line_end or len(endpoints) < len(old) / 2) and not confirmed:
+            self._doubted.append(endpoints)
             raise ConfigError(
                 "it may be half-written, and will be taken if it reads the same again"
             )

@@ -37,8 +37,11 @@ _NAMES = {
     ),
     "port": ("port", "proxyport", "httpport", "portnumber"),
     "user": ("username", "user", "login", "proxyusername", "proxyuser", "proxylogin"),
-    "password": ("password", "pass", "passwd", "pwd", "proxypassword", "proxypass"),
-    "scheme": ("protocol", "protocols", "scheme", "proxytype", "type"),
+    "password": ("password", "pass", "passwd", "pwd", "proxypassword", "proxypass", "proxypwd"),
+    "login": ("auth", "credentials", "loginpassword", "userpass", "usernamepassword"),
+    "scheme": ("protocol", "protocols", "scheme"),
+    "kind": ("proxytype", "type"),  # a protocol, or something like "residential"
+    "rotating": ("rotating",),
     "tags": ("tags",),
 }
 _LIST_KEYS = ("results", "proxies", "data", "items", "list")
@@ -56,10 +59,12 @@ def _columns(header: tuple[str, ...]) -> dict[str, str]:
 
 def _endpoint(record: Mapping[str, Any], scheme: str, layout: str | None) -> Endpoint | None:
     raw = {role: record[name] for role, name in _columns(tuple(record)).items()}
-    cells = {role: str(value) for role, value in raw.items() if value is not None}
-    # In a protocol column, "https" means that CONNECT works, not TLS to the proxy.
-    offered = re.findall(r"socks(?:4a?|5h?)|http", cells.get("scheme", "").lower())
-    scheme = "http" if "http" in offered else max(offered, default=scheme)
+    if isinstance(login := raw.get("login"), Mapping):
+        raw |= {role: login[name] for role, name in _columns(tuple(login)).items()}
+    elif isinstance(login, str) and ":" in login:
+        raw["user"], _, raw["password"] = login.partition(":")
+    cells = {role: str(value) for role, value in raw.items() if value not in (None, [])}
+    scheme = _scheme(cells.get("scheme") or cells.get("kind", "")) or cells.get("scheme") or scheme
     host, port = cells.get("host", "").strip(), cells.get("port", "").strip().removesuffix(".0")
     try:
         whole = (cells[role] for role in ("url", "host") if ":" in cells.get(role, ""))
@@ -67,11 +72,20 @@ def _endpoint(record: Mapping[str, Any], scheme: str, layout: str | None) -> End
         if endpoint is None:
             given, separator, host = host.rpartition("://")
             endpoint = make_endpoint(given if separator else scheme, host, port, "", "")
-        user, password = cells.get("user", ""), cells.get("password", "")
-        endpoint = with_login(endpoint, user, password)
-        return replace(endpoint, tags=values.tags(raw["tags"])) if raw.get("tags") else endpoint
+        endpoint = with_login(endpoint, cells.get("user", ""), cells.get("password", ""))
+        if raw.get("tags"):
+            endpoint = replace(endpoint, tags=values.tags(raw["tags"]))
     except ConfigError:
         return None
+    rotating = cells.get("rotating", "").lower() in ("true", "yes", "1")
+    return replace(endpoint, rotating=True) if rotating else endpoint
+
+
+def _scheme(protocols: str) -> str | None:
+    """In a protocol column, "https" means that CONNECT works, not TLS to the proxy."""
+    offered = re.findall(r"socks(?:4a?|5h?)?|http", protocols.lower().replace(" ", ""))
+    best = "http" if "http" in offered else max(offered, default=None)
+    return "socks5" if best == "socks" else best
 
 
 def with_login(endpoint: Endpoint, user: str, password: str) -> Endpoint:
@@ -84,22 +98,29 @@ def with_login(endpoint: Endpoint, user: str, password: str) -> Endpoint:
 
 def read_table(text: str, scheme: str, layout: str | None) -> list[Entry] | None:
     """The rows under a header that names the columns, or None if there is no such header."""
-    stream = io.StringIO(text, newline=None)
-    for number in range(1, HEADER_WITHIN + 1):
-        line = stream.readline()
-        if line.startswith("#") and "port" not in line.lower():
-            continue
+    lines = io.StringIO(text, newline=None).readlines()
+    candidates = []
+    for number, line in enumerate(lines[:HEADER_WITHIN], 1):
+        following = next((each for each in lines[number : number + 9] if each.strip()), "")
         for delimiter in ",;\t|":
-            try:
-                header = next(
-                    csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), []
-                )
-            except csv.Error:
+            header = _cells(line.lstrip("# "), delimiter)
+            if sum(map(bool, header)) < 2 or not _has_address(header):
                 continue
-            # One name among empty cells is a title.
-            if sum(map(bool, header)) > 1 and _has_address(header):
-                return _rows(stream, delimiter, header, number, scheme, layout)
-    return None
+            # A title can hold a known name too, but a header has more, or rows of its own width.
+            known = len(set(_columns(tuple(header)).values()))
+            if known > 1 or len(_cells(following, delimiter)) == len(header):
+                candidates.append((known, number, delimiter, header))
+    if not candidates:
+        return None
+    _, number, delimiter, header = max(candidates, key=lambda each: each[0])
+    return _rows(lines[number:], delimiter, header, number, scheme, layout)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
 
 
 def _has_address(names: Iterable[str]) -> bool:
@@ -121,6 +142,10 @@ def _rows(
             cells = [cell.strip() for cell in row]
             if any(cells) and not cells[0].startswith("#"):
                 record = dict(zip(header, cells, strict=False))
+                if any("\n" in record.get(name, "") for name in _columns(tuple(header)).values()):
+                    raise ConfigError(
+                        f"a quote is left open before line {offset + reader.line_num}"
+                    )
                 # A surplus cell means that a delimiter in a password has shifted the columns.
                 endpoint = None if any(cells[len(header) :]) else _endpoint(record, scheme, layout)
                 entries.append((offset + reader.line_num, endpoint))
@@ -144,6 +169,8 @@ def read_json(text: str, scheme: str, layout: str | None) -> tuple[list[Entry], 
         records = [record for document in documents for record in _records(document)]
     except json.JSONDecodeError as error:
         raise ConfigError(f"it is not valid JSON at line {error.lineno}: {error.msg}") from None
+    except ConfigError:
+        raise
     except (RecursionError, ValueError):
         raise ConfigError("it is JSON, but nested too deeply or with too long a number") from None
     following = documents[0].get("next") if documents and isinstance(documents[0], dict) else None
@@ -151,13 +178,31 @@ def read_json(text: str, scheme: str, layout: str | None) -> tuple[list[Entry], 
 
 
 def _records(document: Any) -> list[Any]:
-    if isinstance(document, list):
-        return document
-    if not isinstance(document, dict) or _has_address(document):
-        return [document]
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
     nested = {key.lower(): each for key, each in document.items() if isinstance(each, list | dict)}
-    keys = [key for key in _LIST_KEYS if key in nested] or list(nested)
-    return _records(nested[keys[0]]) if keys else []
+    if keys := [key for key in _LIST_KEYS if key in nested]:
+        return _records(nested[keys[0]])
+    if _has_address(document):
+        return [document]
+    if not nested:
+        raise ConfigError("it holds no proxy, only an object that may be the provider's error")
+    # Lists under other names are taken together, and a name may be their protocol.
+    return [
+        _with_protocol(record, _scheme(key))
+        for key, each in nested.items()
+        for record in _records(each)
+    ]
+
+
+def _with_protocol(record: Any, scheme: str | None) -> Any:
+    if scheme is None:
+        return record
+    return (
+        {"protocol": scheme, **record}
+        if isinstance(record, dict)
+        else {"protocol": scheme, "url": record}
+    )
 
 
 def read_records(records: list[Any], scheme: str, layout: str | None) -> list[Entry]:

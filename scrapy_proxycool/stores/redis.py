@@ -47,7 +47,8 @@ class RedisStore(Store):
                 socket_connect_timeout=TIMEOUT,
                 retry=Retry(NoBackoff(), 0),
             )
-        except ValueError:
+            self._redis.connection_pool.make_connection()  # checks the options; connects to nothing
+        except (TypeError, ValueError, redis.RedisError):
             raise ConfigError("it is not a valid Redis URL") from None
         self._prefix = f"proxycool:{namespace}:"
         self._feed = f"{self._prefix}feed"

@@ -26,6 +26,7 @@ from .base import (
 
 APPLICATION_ID = int.from_bytes(b"PrCo", "big")
 BUSY_TIMEOUT = 5.0
+PRUNE_INTERVAL = 3600
 MAX_ROWS = 1_000_000  # in each table; the oldest go first, and disabled endpoints never
 
 _SCHEMA = (
@@ -44,6 +45,7 @@ _SCHEMA = (
 class SqliteStore(Store):
     def __init__(self, path: str, namespace: str) -> None:
         self._namespace = namespace
+        self._pruned_at = 0.0
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             self._db = sqlite3.connect(
@@ -55,6 +57,8 @@ class SqliteStore(Store):
             self._prepare()
         except StoreError as error:
             self._db.close()
+            if "locked" in str(error):
+                raise ConfigError(f"{path} is kept busy by another process; try again") from None
             raise ConfigError(
                 f"{path} is refused and left as it is: {error}. Move it away to start afresh"
             ) from None
@@ -64,22 +68,25 @@ class SqliteStore(Store):
             self._db.execute("PRAGMA synchronous = NORMAL")
 
     def _prepare(self) -> None:
-        with self._transaction():
+        with self._errors():
+            if self._is_empty():
+                with self._transaction():
+                    for statement in _SCHEMA if self._is_empty() else ():
+                        self._db.execute(statement)
             (application,) = self._db.execute("PRAGMA application_id").fetchone()
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if not (application or self._db.execute("SELECT 1 FROM sqlite_master").fetchone()):
-                for statement in _SCHEMA:
-                    self._db.execute(statement)
-            elif application != APPLICATION_ID:
+            if application != APPLICATION_ID:
                 raise StoreError("it is another program's database")
-            elif version > FORMAT_VERSION:
+            if version > FORMAT_VERSION:
                 raise StoreError(
                     f"its format {version} is newer than this release's {FORMAT_VERSION}"
                 )
-            elif self._db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            if self._db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise StoreError("it is damaged")
-            self.read()
-            self._prune()
+        self.read()
+
+    def _is_empty(self) -> bool:
+        return not self._db.execute("SELECT 1 FROM sqlite_master").fetchone()
 
     def _prune(self) -> None:
         # Age counts from the newest row, so that a store left alone for months loses nothing.
@@ -134,6 +141,9 @@ class SqliteStore(Store):
     def add_counts(self, counts: Counts) -> None:
         now = self.now()
         with self._transaction():
+            if now - self._pruned_at > PRUNE_INTERVAL:
+                self._pruned_at = now
+                self._prune()
             self._db.executemany(
                 """INSERT INTO counts VALUES (?, ?, ?, ?, ?) ON CONFLICT (namespace, key, name)
                    DO UPDATE SET count = count + excluded.count, written = excluded.written""",
