@@ -149,6 +149,10 @@ def park(crawler: Crawler, request: Request) -> Callable[[], None]:
     return unpark
 
 
+def in_downloader(crawler: Crawler) -> set[Request]:
+    return _engine(crawler).downloader.active  # type: ignore[no-any-return]
+
+
 def take_environment_proxy(request: Request) -> None:
     """Remove a proxy that HttpProxyMiddleware took from `http_proxy`, and its login."""
     if request.meta.pop("_scheme_proxy", None):

@@ -123,7 +123,7 @@ class Dispatcher:
         if self.room.size:
             limit = self._outage_limit()
             times = (due, self.room.next_deadline, limit if limit and limit > now else None)
-            due = min(time for time in times if time is not None)
+            due = min((time for time in times if time is not None), default=None)
         if due is not None and (self._timer is None or due < self._timer_at):
             self.stop()
             self._timer, self._timer_at = self.clock.callLater(max(0.0, due - now), self._wake), due

@@ -16,6 +16,7 @@ from .core.tickets import Need
 from .core.values import ConfigError, check_names, located
 from .errors import CannotCarry
 from .journey import Journey, Journeys
+from .robots import robots_netloc
 
 REQUEST_FIELDS = frozenset({"tags", "max_wait", "max_attempts", "retry_unsafe", "session_failover"})
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
@@ -64,6 +65,7 @@ def begin(
         )
 
     need = Need(site, policy, handler.schemes, session, safe=request.method in SAFE_METHODS)
+    need.is_robots = robots_netloc(request) is not None
     journey = Journey(need, handler)
     need.repeatable = (need.safe or policy.retry_unsafe) and not meta.get("dont_retry")
     if record:

@@ -104,7 +104,8 @@ class Journeys:
         ]
         trail, journey.response = self._luggage.pop(record["luggage"], (None, None))
         if record["url"] == request.url:
-            journey.need.trail = trail
+            # Without its trail, a page that has been charged must still not count as a fresh one.
+            journey.need.trail = trail or (Trail(first_failure=1) if journey.charged else None)
 
     def save(
         self, journey: Journey, request: Request, *, keep_luggage: bool = False

@@ -22,9 +22,15 @@ from .core.tickets import Block, Lack
 from .core.waiting import Result, Waiter
 from .dispatcher import Dispatcher
 from .journey import Journey
+from .monitor import Monitor
 
 MAX_PARKED = 10_000
 MIN_PARKED_PER_SITE = 64
+
+
+def gives_way(waiter: Waiter) -> bool:
+    # A page that has failed may be the trouble itself, so it makes room for a fresh one to probe.
+    return bool(waiter.block and (waiter.block.selective or waiter.need.trail))
 
 
 class TurnedAway(NamedTuple):
@@ -34,9 +40,12 @@ class TurnedAway(NamedTuple):
 
 
 class Lobby:
-    def __init__(self, crawler: Crawler, dispatcher: Dispatcher, *, checking: bool) -> None:
+    def __init__(
+        self, crawler: Crawler, dispatcher: Dispatcher, monitor: Monitor, *, checking: bool
+    ) -> None:
         self._crawler = crawler
         self._dispatcher = dispatcher
+        self._monitor = monitor
         self._checking = checking
         # More than any other site can have in progress, so the scheduler prefers every other site.
         concurrency = crawler.settings.getint("CONCURRENT_REQUESTS")
@@ -44,16 +53,14 @@ class Lobby:
         self._parked: Counter[str] = Counter()
         self._total = 0
 
-    async def wait(
-        self, request: Request, journey: Journey, block: Block, *, may_park: bool
-    ) -> Result | TurnedAway:
+    async def wait(self, request: Request, journey: Journey, block: Block) -> Result | TurnedAway:
         dispatcher, site = self._dispatcher, journey.need.site
         crowded = self._parked[site] >= self._per_site or self._total >= MAX_PARKED
         unpark: Callable[[], None] | None = None
 
         def moved(waiter: Waiter) -> None:
             nonlocal unpark
-            if waiter.block and waiter.block.selective:
+            if gives_way(waiter):
                 unpark = unpark or self._park(request, site)
             elif unpark:
                 unpark()
@@ -65,14 +72,18 @@ class Lobby:
         turned_away = False
         if self._checking and not dispatcher.pool.tickets:
             dispatcher.call_off(waiter)  # only a pause is left to wait for
-        elif waiter.block and waiter.block.selective:
+        elif waiter.block and gives_way(waiter):
             # A request that did not come from the scheduler cannot go back to it.
             turned_away = crowded and request.callback is not NO_CALLBACK
-            turned_away |= not may_park and waiter.block.lack is not Lack.PAGE
+            # The pages behind a robots.txt would keep their places, so they wait instead of it.
+            stuck = waiter.block.selective and waiter.block.lack is not Lack.PAGE
+            turned_away |= stuck and journey.need.is_robots
             if turned_away:
                 dispatcher.call_off(waiter)
         result = await maybe_deferred_to_future(answer)
-        journey.waited += dispatcher.clock.seconds() - started
+        waited = dispatcher.clock.seconds() - started
+        journey.waited += waited
+        self._monitor.count("waited_seconds", waited)
         if isinstance(result, Block) and (turned_away or dispatcher.closing):
             return TurnedAway(result)
         return result

@@ -23,13 +23,14 @@ from . import _compat, intake, signals
 from .clock import Clock, sleep
 from .config import is_enabled
 from .core.outcome import Outcome
-from .core.tickets import Block, NoSuchEndpoint, Ticket
+from .core.tickets import Block, Ticket
 from .core.values import ConfigError
-from .errors import CannotCarry, WaitExpired
+from .core.waiting import Result
+from .errors import WaitExpired
 from .journey import Journey
 from .lobby import TurnedAway
 from .retries import Retries
-from .robots import RobotsGuard, robots_netloc
+from .robots import RobotsGuard
 from .runtime import Runtime
 from .transport import Departure, download_timeout
 
@@ -41,7 +42,7 @@ DEFERRAL_PAUSE = 0.05
 
 
 class _TicketWithdrawn(Exception):
-    """The endpoint fell out while the request was queued, and no other is free."""
+    """The endpoint fell out while the request was queued, or another process has its probe."""
 
 
 class ProxyCoolMiddleware:
@@ -67,6 +68,11 @@ class ProxyCoolMiddleware:
 
     def _spider_opened(self) -> None:
         _compat.intercept_downloads(self.crawler, self._send)
+        self.runtime.dispatcher.pool.queued = self._queued_tickets
+
+    def _queued_tickets(self) -> list[Ticket]:
+        journeys = map(self._journeys.get, _compat.in_downloader(self.crawler))
+        return [each.ticket for each in journeys if each and each.ticket and not each.ticket.serial]
 
     async def process_request(
         self, request: Request, spider: Spider | None = None
@@ -79,12 +85,13 @@ class ProxyCoolMiddleware:
         unvetted = self._robots.is_unvetted(request)
         if journey.attempts or runtime.checking:
             self._retries.check_budget(request, journey)
-        ticket = runtime.dispatcher.admit(journey.need)
-        if not isinstance(ticket, Ticket) or (ticket.probes and runtime.sync):
-            granted = await self._wait(request, journey, ticket)
-            if granted is None:
-                return await self._defer(request, journey)
-            ticket = granted
+        ticket: Result | TurnedAway = runtime.dispatcher.admit(journey.need)
+        if isinstance(ticket, Block):
+            ticket = await runtime.lobby.wait(request, journey, ticket)
+        if isinstance(ticket, TurnedAway):
+            return await self._defer(request, journey)
+        if not isinstance(ticket, Ticket):
+            raise self._retries.no_ticket(request, journey, ticket)
         if unvetted:  # the way is open again, so robots.txt can go first
             runtime.dispatcher.release(ticket)
             return await self._defer(request, journey, behind_others=False)
@@ -92,39 +99,11 @@ class ProxyCoolMiddleware:
         self._journeys[request] = journey
         return None
 
-    async def _wait(
-        self,
-        request: Request,
-        journey: Journey,
-        result: Ticket | Block | NoSuchEndpoint | TurnedAway,
-    ) -> Ticket | None:
-        """A ticket, or None if the request should wait elsewhere."""
-        runtime = self.runtime
-        while True:
-            if isinstance(result, Block):
-                # The pages behind a robots.txt hold their places while it waits.
-                may_park = robots_netloc(request) is None
-                before = journey.waited
-                result = await runtime.lobby.wait(request, journey, result, may_park=may_park)
-                runtime.monitor.count("waited_seconds", journey.waited - before)
-            if isinstance(result, TurnedAway):
-                return None
-            if isinstance(result, Block):
-                raise self._retries.waited_too_long(request, journey, result)
-            if isinstance(result, NoSuchEndpoint):
-                tags = sorted(journey.need.policy.tags)
-                message = f"no proxy that {journey.handler.name} can use has the tags {tags}"
-                raise self._retries.give_up(request, journey, CannotCarry, message)
-            if not (result.probes and runtime.sync) or await runtime.sync.claim(result):
-                return result
-            runtime.dispatcher.release(result)
-            result = runtime.dispatcher.admit(journey.need)
-
     async def _defer(
         self, request: Request, journey: Journey, *, behind_others: bool = True
     ) -> Request:
         """Hand the request back to the scheduler, which also saves it to JOBDIR."""
-        if robots_netloc(request):
+        if journey.need.is_robots:
             self._robots.failed(request, None)
             raise IgnoreRequest("robots.txt is put off until a proxy is free")
         closing = self.runtime.dispatcher.closing
@@ -148,6 +127,9 @@ class ProxyCoolMiddleware:
             timeout = min(timeout, runtime.check_time_left(journey))
         ticket = journey.ticket = runtime.dispatcher.depart(journey.ticket, timeout)
         if ticket is None:
+            raise _TicketWithdrawn
+        if ticket.probes and runtime.sync and not await runtime.sync.claim(ticket):
+            runtime.dispatcher.release(ticket)
             raise _TicketWithdrawn
         if ticket.moved_from:
             self._announce_move(request, journey, ticket)

@@ -9,10 +9,10 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from .core.outcome import Reach, Sign
-from .core.tickets import Block, Lack
+from .core.tickets import Block, Lack, NoSuchEndpoint
 from .errors import AttemptsExhausted, CannotCarry, ProxyCoolError, WaitExpired
 from .journey import Journey
-from .robots import RobotsGuard, robots_netloc
+from .robots import RobotsGuard
 from .runtime import Runtime
 
 logger = logging.getLogger(__name__)
@@ -22,6 +22,8 @@ RETRY_PRIORITY = +1
 DEFERRED_PRIORITY = -1_000_000
 # Even with no time to wait, a page may pass over a few proxies that fail at once.
 MIN_FREE_SECONDS = 1.0
+# A robots.txt that is refused to all means no rules, so this many proxies are asked for it.
+ROBOTS_SECOND_OPINIONS = 20
 
 _STAT_NAMES = {AttemptsExhausted: "attempts", WaitExpired: "wait", CannotCarry: "cannot_carry"}
 _AWAITED = {
@@ -49,9 +51,7 @@ class Retries:
         """A retry, or None to let the response or the exception pass on."""
         assert journey.reading
         outcome, passes, wanted = journey.reading
-        # Scrapy would charge the page for probing a site that is down, so that retry is ours.
-        free_outage = outcome.sign is Sign.UNAVAILABLE and not journey.attempts[-1].charged
-        if passes and (wanted or not free_outage or self._obstacle(request, journey)):
+        if passes and (wanted or not response or not self._takes_over(request, journey, response)):
             self._pass_on(request, journey, response, wanted=wanted)
             return None
 
@@ -60,16 +60,39 @@ class Retries:
             return self.resend(request, journey)
         if (
             response
-            and robots_netloc(request)
+            and journey.need.is_robots
             and outcome.sign is Sign.REFUSED
             and response.status >= 400
         ):
             return None  # forbidden to all, which by RFC 9309 means no rules
         raise self.give_up(request, journey, *obstacle)
 
+    def _takes_over(self, request: Request, journey: Journey, response: Response) -> bool:
+        """Whether to retry an error status that RetryMiddleware would charge for, or put last."""
+        assert journey.reading
+        sign, meta = journey.reading.outcome.sign, request.meta
+        if sign is Sign.UNAVAILABLE and journey.need.is_robots:
+            return True
+        if sign not in (Sign.UNAVAILABLE, Sign.PAGE_ERROR) or self._obstacle(request, journey):
+            return False
+        if not journey.attempts[-1].charged:
+            return True
+        if sign is Sign.UNAVAILABLE and self._scrapy_would_retry(request, response):
+            meta["retry_times"] = meta.get("retry_times", 0) + 1
+            return True
+        return False
+
+    def _scrapy_would_retry(self, request: Request, response: Response | None) -> bool:
+        meta = request.meta
+        return (
+            (response is None or response.status in self._scrapy_statuses)
+            and meta.get("retry_times", 0) < meta.get("max_retry_times", self._scrapy_times)
+            and not meta.get("dont_retry")
+        )
+
     def check_budget(self, request: Request, journey: Journey) -> None:
         """For retries that others have made: Scrapy's middleware, or the spider."""
-        if journey.charged >= journey.need.policy.max_attempts:
+        if journey.charged >= journey.need.policy.max_attempts and not journey.need.is_robots:
             raise self.give_up(request, journey, *self._exhausted(journey))
         if self._dead_pool and self._runtime.dispatcher.pool.failing_since is not None:
             raise self.give_up(request, journey, WaitExpired, self._dead_pool)
@@ -78,7 +101,8 @@ class Retries:
         logger.debug("Retrying %s after %s", request, journey.attempts[-1])
         self._runtime.monitor.count("retries")
         journey.deferrals = 0
-        return self._runtime.journeys.successor(journey, request, RETRY_PRIORITY)
+        yields = journey.need.trail and journey.need.trail.yields
+        return self._runtime.journeys.successor(journey, request, -1 if yields else RETRY_PRIORITY)
 
     def defer(self, request: Request, journey: Journey, *, behind_others: bool) -> Request:
         self._runtime.monitor.count("deferrals")
@@ -87,7 +111,13 @@ class Retries:
         change = DEFERRED_PRIORITY - journey.deferrals if behind_others else RETRY_PRIORITY
         return self._runtime.journeys.successor(journey, request, change)
 
-    def waited_too_long(self, request: Request, journey: Journey, block: Block) -> ProxyCoolError:
+    def no_ticket(
+        self, request: Request, journey: Journey, block: Block | NoSuchEndpoint
+    ) -> ProxyCoolError:
+        if isinstance(block, NoSuchEndpoint):
+            tags = sorted(journey.need.policy.tags)
+            message = f"no proxy that {journey.handler.name} can use has the tags {tags}"
+            return self.give_up(request, journey, CannotCarry, message)
         message = f"gave up after {journey.waited:.1f}s of waiting for {_AWAITED[block.lack]}"
         if not journey.attempts and (transition := self._runtime.monitor.last_failure):
             message += f"; latest in the pool: {transition}"
@@ -124,7 +154,10 @@ class Retries:
             return AttemptsExhausted, (
                 f"the {request.method} may have been delivered; set retry_unsafe to send it again"
             )
-        if journey.charged >= policy.max_attempts:
+        limit = policy.max_attempts
+        if journey.need.is_robots and outcome.sign is Sign.REFUSED and journey.ticket:
+            limit = max(limit, min(journey.ticket.rotation.size, ROBOTS_SECOND_OPINIONS))
+        if journey.charged >= limit:
             return self._exhausted(journey)
         if outcome.sign is not Sign.OVERDUE and journey.spent > max(
             policy.max_wait, MIN_FREE_SECONDS
@@ -139,16 +172,11 @@ class Retries:
         self, request: Request, journey: Journey, response: Response | None, *, wanted: bool
     ) -> None:
         """RetryMiddleware comes next, and must keep to the same limits."""
-        meta, journeys = request.meta, self._runtime.journeys
-        limit = meta.get("max_retry_times", self._scrapy_times)
-        will_retry = (
-            (response is None or response.status in self._scrapy_statuses)
-            and meta.get("retry_times", 0) < limit
-            and not meta.get("dont_retry")
-        )
+        will_retry = self._scrapy_would_retry(request, response)
         if will_retry and self._obstacle(request, journey):
             if response and not wanted and journey.charged >= journey.need.policy.max_attempts:
                 journey.response = response
                 raise self.give_up(request, journey, *self._exhausted(journey))
-            meta["retry_times"], will_retry = limit, False
-        journeys.save(journey, request, keep_luggage=will_retry)
+            request.meta["retry_times"] = request.meta.get("max_retry_times", self._scrapy_times)
+            will_retry = False
+        self._runtime.journeys.save(journey, request, keep_luggage=will_retry)

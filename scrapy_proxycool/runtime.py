@@ -45,7 +45,7 @@ class Runtime:
         pool = Pool(config.load_endpoints(), capacity=capacity, random=Random())
         self.dispatcher = Dispatcher(pool, clock, config.policies.base.max_outage)
         self.monitor = Monitor(crawler, self.dispatcher)
-        self.lobby = Lobby(crawler, self.dispatcher, checking=self.checking)
+        self.lobby = Lobby(crawler, self.dispatcher, self.monitor, checking=self.checking)
         self.classifier = Classifier(crawler.settings, crawler.spider, config.hooks)
         self.transport = Transport(crawler, clock, self.classifier)
         self.journeys = Journeys()

@@ -61,8 +61,8 @@ class StoreSync:
                 and named.get(SERVED)
                 and (member := self._ledger.members.get(label or ""))
             ):
-                member.proven = member.trusted = True
-                self._ledger.refile(member)
+                member.proven = member.has_served = True
+                self._ledger.set_trust(member, True)
         await maybe_deferred_to_future(self._poll())
 
     async def stop(self) -> None:

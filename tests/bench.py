@@ -58,7 +58,7 @@ class Bench:
     def wait_for_deadline(self):
         self.wait(self.ledger.next_deadline - self.now)
 
-    def fetch(self, script, site="shop", attempts=6, **options):
+    def fetch(self, script, site="shop", attempts=6, others=False, **options):
         """One page and its prompt retries. `script` maps an endpoint's number to an outcome."""
         need, used = self.need(site, **options), []
         while attempts and isinstance(ticket := self.send(need), Ticket):
@@ -67,6 +67,8 @@ class Bench:
             attempts -= self.report(ticket, outcome, 0.05).charged
             if outcome is SERVED:
                 break
+            if others and need.trail.yields:  # there are other pages, and one goes first
+                self.fetch(healthy, site)
         return used
 
     def warm(self, *sites, rounds=3):

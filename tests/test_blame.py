@@ -1,3 +1,4 @@
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -26,12 +27,15 @@ def scopes(bench):
     return sorted(each.scope for each in bench.cooled())
 
 
-@pytest.mark.parametrize("outcome", [FORBIDDEN, RESET, CUT_BODY, SERVER_ERROR, UNAVAILABLE])
+@pytest.mark.parametrize(
+    "outcome",
+    [FORBIDDEN, RESET, CUT_BODY, SERVER_ERROR, UNAVAILABLE, replace(THROTTLED, retry_after=None)],
+)
 @pytest.mark.parametrize("size", [1, 4, 50])
 def test_pages_that_fail_through_every_proxy_cool_nothing(outcome, size):
     bench = Bench(size).warm()
     for number in range(1000):
-        used = bench.fetch((lambda _: outcome) if number % 19 == 0 else healthy)
+        used = bench.fetch((lambda _: outcome) if number % 19 == 0 else healthy, others=True)
         assert len(used) <= 6
     assert bench.cooled() == []
 
@@ -54,11 +58,11 @@ def test_failure_is_void_if_the_endpoint_has_served_a_later_request():
 def test_one_site_failing_through_one_proxy_cools_at_most_that_route(outcome):
     bench = Bench(4).warm("shop", "news")
     at_news = []
-    for _ in range(20):
+    for _ in range(40):
         bench.fetch(only({0}, outcome), "shop")
         at_news += bench.fetch(healthy, "news")
     assert [(each.endpoint, each.site) for each in bench.cooled()] == [("127.0.0.1:1", "shop")]
-    assert at_news.count(0) == 5
+    assert at_news.count(0) == 10
 
 
 def test_route_is_probed_at_its_own_site():
@@ -91,6 +95,35 @@ def test_dead_site_cools_and_the_endpoints_keep_their_standing(outcome, size, kn
     assert bench.cooled("endpoint") == []
     assert bench.send().lack in (Lack.SITE, Lack.ROUTE)
     assert sent <= 20
+
+
+def test_proxies_that_answer_503_themselves_attract_no_traffic():
+    bench = Bench(10)
+    sent = [bench.fetch(only(range(5), UNAVAILABLE)) for _ in range(200)]
+    assert sum(map(len, sent)) < 230
+    assert {(each.scope, each.endpoint[-1]) for each in bench.cooled()} == {
+        ("route", n) for n in "12345"
+    }
+
+
+def test_site_does_not_cool_on_the_word_of_proxies_that_never_reached_it():
+    bench = Bench(20)
+    bench.report(good := bench.send(), SERVED)
+    for _ in range(30):
+        for ticket in [bench.send() for _ in range(8)]:
+            if ticket.member is not good.member:
+                bench.report(ticket, UNAVAILABLE)
+            else:
+                bench.pool.release(ticket)
+    assert bench.cooled("site") == []
+
+
+def test_server_error_fails_a_sites_probe():
+    bench = Bench(4).warm()
+    bench.fetch(lambda _: UNREACHABLE)
+    bench.wait_for_deadline()
+    assert not bench.report(bench.send(), SERVER_ERROR).charged
+    assert scopes(bench) == ["site", "site"]
 
 
 def test_proxy_that_claims_every_site_is_unreachable_is_at_fault():

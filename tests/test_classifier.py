@@ -46,7 +46,7 @@ def read(status=200, headers=None, body=b"", tunnelled=False, meta=None, **optio
         (401, {}, "SERVED", "destination_http"),
         (407, {"Proxy-Authenticate": "Basic"}, "PROXY_FAILED", "auth"),
         (407, {}, "BROKEN", "auth"),
-        (407, {"Via": "1.1 squid"}, "SERVED", "destination_http"),
+        (407, {"Via": "1.1 squid"}, "REFUSED", "destination_http"),
         (401, {"Server": "tinyproxy/1.11.1"}, "BROKEN", "auth"),
         (402, {"X-Webshare-Reason": "bandwidth"}, "BROKEN", "auth"),
         (429, {"X-Error-Description": "Too many"}, "BROKEN", "connection"),

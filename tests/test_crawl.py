@@ -106,6 +106,12 @@ def test_queued_requests_leave_a_proxy_that_cools_and_the_delay_stays_per_site(l
     assert lab.hits[-1].start / len(lab.hits) > 0.04
 
 
+def test_probe_leaves_however_long_the_delay(lab):
+    lab.script = lambda hit: None if lab.hits else Fault.reset()
+    settings = {**QUICK, "DOWNLOAD_DELAY": 7, "PROXYCOOL_PROXIES": lab.proxy_urls[:1]}
+    assert_all_served(lab.crawl(Pages, settings, urls=[lab.url()]), [lab.url()])
+
+
 def test_copied_meta_starts_afresh(lab):
     lab.script = lambda hit: Fault.answer(403) if len(lab.hits) % 2 == 0 else None
     settings = {"PROXYCOOL_MAX_ATTEMPTS": 2}
@@ -184,10 +190,12 @@ def test_stopping_while_requests_wait_and_resuming_from_jobdir(lab, tmp_path, st
     assert_all_served(lab.crawl(Pages, job, urls=wanted), wanted)
 
 
-@pytest.mark.parametrize("fault", [Fault.reset(), Fault.unreachable(), Fault.answer(429)])
+@pytest.mark.parametrize(
+    "fault", [Fault.reset(), Fault.unreachable(), Fault.answer(429), Fault.answer(503)]
+)
 def test_robots_txt_is_obeyed_when_its_download_meets_an_outage(lab, fault):
     lab.pages = {"/robots.txt": "User-agent: *\nDisallow: /private"}
-    lab.script = lambda hit: fault if len(lab.hits) < 12 else None
+    lab.script = lambda hit: fault if len(lab.hits) < (4 if fault.status == 503 else 12) else None
     wanted = urls(lab, 10)
     crawl = lab.crawl(
         Pages, {**QUICK, "ROBOTSTXT_OBEY": True}, urls=urls(lab, 10, "private") + wanted

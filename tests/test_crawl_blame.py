@@ -58,6 +58,23 @@ def test_dead_site_fails_its_own_pages_and_only_those(two_sites):
     assert {each.scope for each in crawl.transitions} == {"site"}
 
 
+@pytest.mark.parametrize("fault", [Fault.answer(403), Fault.reset()])
+def test_run_of_bad_pages_does_not_keep_the_good_ones_waiting(lab, fault):
+    lab.script = lambda hit: fault if "bad" in hit.path else None
+    good = [urls(lab, 60), urls(lab, 200, "q")]
+    crawl = lab.crawl(
+        Pages, {**QUICK, "PROXYCOOL_MAX_WAIT": 20}, urls=good[0] + urls(lab, 30, "bad") + good[1]
+    )
+    assert len(served(crawl)) == 260
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_short_site_wide_refusal_loses_no_page_one_at_a_time(lab, status):
+    lab.script = lambda hit: Fault.answer(status) if 10 <= len(lab.hits) < 30 else None
+    crawl = lab.crawl(Pages, {**QUICK, "CONCURRENT_REQUESTS": 1}, urls=(wanted := urls(lab, 40)))
+    assert_all_served(crawl, wanted)
+
+
 def test_block_page_reaches_neither_callback_nor_cache_nor_cookie_jar(lab, tmp_path):
     headers = {"Content-Encoding": "gzip", "Set-Cookie": "marked=1"}
     block = Fault.answer(body=gzip.compress(b"<html>Are you a robot?</html>"), headers=headers)

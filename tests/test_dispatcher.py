@@ -40,13 +40,13 @@ def test_one_timer_wakes_exactly_one_request_at_the_deadline():
     desk = Desk(cooldown=5, max_cooldown=5).fail_once()
     for name in range(50):
         desk.ask(name)
-    assert [call.getTime() for call in desk.clock.getDelayedCalls()] == [5]
     desk.clock.advance(4.99)
+    assert [call.getTime() for call in desk.clock.getDelayedCalls()] == [5]
     assert desk.answers == {}
     desk.clock.advance(0.01)
     assert list(desk.answers) == [0]
     desk.finish(0, SERVED)
-    assert list(desk.answers) == [1]
+    assert list(desk.answers) == [49], "the two ends of a queue take turns"
 
 
 def test_probe_is_a_safe_request_that_has_not_failed_before_if_one_waits():
@@ -91,7 +91,28 @@ def test_woken_requests_keep_to_the_concurrency_limit():
     for name in range(5):
         desk.ask(name)
     desk.finish(0, SERVED)
-    assert list(desk.answers) == [1, 2]
+    assert len(desk.answers) == 2
+
+
+def test_request_that_only_queues_for_capacity_outlives_its_deadline():
+    desk = Desk(2, capacity=1, max_wait=1)
+    desk.ask("out")
+    ticket = desk.dispatcher.depart(desk.answers["out"], 180)
+    desk.ask("queued")
+    desk.clock.advance(2)
+    desk.dispatcher.report(ticket, SERVED)
+    assert isinstance(desk.answers["queued"], Ticket)
+
+
+def test_probe_keeps_its_lease_while_it_sits_in_a_slot_queue():
+    desk = Desk(cooldown=1, max_cooldown=1).fail_once()
+    desk.ask("probe")
+    desk.clock.advance(1)
+    probe = desk.answers.pop("probe")
+    desk.bench.pool.queued = lambda: [probe]
+    desk.ask("other")
+    desk.clock.pump([1] * 100)
+    assert (desk.dispatcher.depart(probe, 180), desk.answers) == (probe, {})
 
 
 def test_ticket_that_never_departs_is_taken_back():

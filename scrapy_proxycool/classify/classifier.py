@@ -88,7 +88,7 @@ class Classifier:
         if from_site and not 200 <= response.status < 300 and self._is_wanted(request, response):
             # It is a page like any other to this spider, though Retry-After still binds.
             if outcome.sign in _BANS and not outcome.retry_after:
-                outcome = replace(outcome, sign=Sign.PAGE_ERROR)
+                outcome = replace(outcome, sign=Sign.SERVED)
             return Reading(outcome, passes=True, wanted=True)
         return Reading(outcome, passes=outcome.sign in _PAGES)
 

@@ -59,7 +59,8 @@ def classify_response(response: Response, policy: Policy, *, tunnelled: bool) ->
         name.lower().startswith((b"x-datadome-", b"x-dd-")) for name in headers
     ):
         return site_said(Sign.REFUSED, "challenge (DataDome)")
-    if status == 402 and not tunnelled:  # a paywall, or a provider that does not sign its errors
+    # Either may come from a provider that does not sign its errors, and no spider wants them.
+    if status == 407 or (status == 402 and not tunnelled):
         return site_said(Sign.REFUSED, evidence)
     if status in _SITE_DOWN:
         return site_said(Sign.THROTTLED if wait else Sign.UNAVAILABLE, evidence, wait)

@@ -19,13 +19,13 @@ from .ledger import Ledger
 from .outcome import Outcome, Reach, Sign
 from .records import Route
 from .states import Breaker, Event
-from .strikes import exit_weight, note_failing_site, strike, testify
+from .strikes import WEAK, exit_weight, note_failing_site, strike, testify
 from .tickets import Ticket, Trail
 
 ALIBI_SECONDS = 60.0  # how long a success at another site speaks for an endpoint
-WEAK = 1 / 3
+HEARSAY = 1 / 8
 PROMPT_RETRIES = 2  # after these, a page with nothing to be compared to is retried with pauses
-REMEMBERED_ATTEMPTS = 8
+REMEMBERED_ATTEMPTS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +75,11 @@ class _Case:
     def decide(self) -> bool:
         """Blame whoever is due, and return whether the page pays for the attempt."""
         sign, ticket = self.outcome.sign, self.ticket
+        self.trail.yields = False
         if sign is Sign.PAGE_ERROR:
-            return True
+            if self.site in ticket.probes:
+                self.fail_site_probe()
+            return self.site not in ticket.probes
         if sign is Sign.PROXY_FAILED:
             self.strike(self.member, credit=self.member.proven)
             return False
@@ -123,8 +126,7 @@ class _Case:
         elif not (member.proven or member.endpoint.rotating):
             return self.broken_untried()
         elif site in ticket.probes:
-            site.winners.pop(member, None)
-            self.strike(site)
+            self.fail_site_probe()
         elif ticket.probes:
             self.strike(self.route())
         elif site.in_outage and member.last_served > site.first_failure:
@@ -163,16 +165,25 @@ class _Case:
 
     def refused(self) -> bool:
         self.site_is_up()
+        self.strike_route()
+        return True
+
+    def strike_route(self) -> None:
         counts = self.first or (self.insisting and self.policy.session_failover == "move")
         if self.route() in self.ticket.probes or (counts and not self.route_has_served_since()):
             self.strike(self.route())
         self.suspect()
-        return True
 
     def throttled(self) -> bool:
         pages_own = self.compared and self.trail.failures > 1 and not self.ticket.probes
-        if not pages_own:
+        # Without Retry-After it may be the page's own answer, and a page counts once if it can.
+        told = self.outcome.retry_after and not pages_own
+        if told:
             self.strike(self.route(), credit=False)
+        else:
+            self.strike_route()
+        alone = not self.site.in_flight
+        if told or self.site in self.ticket.probes or (not self.compared and (self.first or alone)):
             testify(self.ledger, self.ticket, self.outcome, self.now, 1.0)
         if self.outcome.retry_after and not self.ticket.is_stale:
             # Nothing cooled, so the page itself waits as it was asked to.
@@ -187,7 +198,7 @@ class _Case:
         if member in ticket.probes and ticket.is_current(member):
             self.ledger.fire(member, Event.PROBE_PASSED, "the proxy answered")
         unsent = self.outcome.reach is Reach.PROXY
-        self.accuse_site(counts=self.first or unsent, weight=1.0 if member.proven else WEAK)
+        self.accuse_site(counts=self.first or unsent, weight=1.0)
         return self.compared and not self.first if unsent else not self.site.in_outage
 
     def unavailable(self) -> bool:
@@ -196,14 +207,20 @@ class _Case:
 
     def accuse_site(self, *, counts: bool, weight: float) -> None:
         if self.site in self.ticket.probes:
-            self.site.winners.pop(self.member, None)
-            self.strike(self.site)
+            self.fail_site_probe()
             return
         if (route := self.ticket.route) and route in self.ticket.probes:
             self.strike(route)
-        if counts and not self.compared:
+        if not (self.member.has_served or self.member.endpoint.rotating):
+            # Lists are full of proxies that answer everything with an error.
+            weight = 0.0 if self.site.winners else HEARSAY
+        if counts and weight and not self.compared:
             testify(self.ledger, self.ticket, self.outcome, self.now, weight)
         self.suspect()
+
+    def fail_site_probe(self) -> None:
+        self.site.witnesses.setdefault(self.member.label, 0.0)  # the next goes another way
+        self.strike(self.site)
 
     def site_is_up(self) -> None:
         if self.site in self.ticket.probes and self.ticket.is_current(self.site):
@@ -248,11 +265,16 @@ class _Case:
         """Keep a page from spending all its attempts within the first second of an outage."""
         if self.compared or not self.member.trusted or self.trail.held_until > self.now:
             return
-        answered = self.outcome.sign in (Sign.REFUSED, Sign.UNAVAILABLE)
+        sign = self.outcome.sign
+        answered = sign is Sign.REFUSED or (
+            sign is Sign.UNAVAILABLE and not self.ticket.need.is_robots
+        )
         if self.site.in_outage or (not answered and self.trail.failures > PROMPT_RETRIES):
             policy = self.policy.for_cause(self.outcome.cause)
             self.hold(policy.backoff(self.trail.holds), self.ticket.serial)
             self.trail.holds += 1
+        else:
+            self.trail.yields = self.trail.failures >= PROMPT_RETRIES
 
     def hold(self, seconds: float, unless_served_after: float) -> None:
         self.trail.held_until = self.now + seconds

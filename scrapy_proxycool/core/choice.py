@@ -21,13 +21,16 @@ class Choice:
         self.rotation = rotation
         self.may_probe = may_probe
         self.met_route = rotation.site is not None  # a route stood in the way
-        self.avoid: Container[str] = need.trail.tried if need.trail else ()
+        self.avoid: Container[str] = ()
         self.most_in_flight = 0.0
 
     def make(self, trials: Iterable[Tier], winners: dict[Member, int], load: int) -> Member | None:
         """`trials` are the tiers within the ration; `winners` have lately worked for any site."""
         site, trail = self.site, self.need.trail
-        if trail or site.in_outage or site.state is State.PROBE_ALLOWED:
+        tried = trail.tried if trail else []
+        in_doubt = site.in_outage or site.state is State.PROBE_ALLOWED
+        self.avoid = {*tried, *site.witnesses} if in_doubt else tried
+        if trail or in_doubt:
             # A failure here should mean something, so it goes through the surest endpoint.
             surest = (winners, site.winners) if site.in_outage else (site.winners, winners)
             member = self._latest(surest[0]) or self._latest(surest[1])
@@ -35,17 +38,15 @@ class Choice:
             member = self._among(trials)
         else:
             member = None
-        if member := member or self._trusted(load):
+        if (member := member or self._trusted(load)) or not self.may_probe:
             return member
-        if not self.may_probe:
-            return None
-        if trail:
+        if self.avoid:
             if member := self._among([Tier.UNTRIED]):
                 return member
-            self.avoid = trail.tried[-1:]
+            self.avoid = tried[-1:]
             if member := self._trusted(load):
                 return member
-        if (member := self._among(_UNTRUSTED)) or not trail:
+        if (member := self._among(_UNTRUSTED)) or not self.avoid:
             return member
         self.avoid = ()
         return self._among(Tier)

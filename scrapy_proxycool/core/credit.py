@@ -7,7 +7,7 @@ from dataclasses import replace
 from .ledger import Ledger
 from .outcome import Outcome, Sign
 from .states import Breaker, Cause, Event, State
-from .strikes import note_failing_site, strike
+from .strikes import WEAK, note_failing_site, strike
 from .tickets import Ticket
 
 # Far slower than the rest: this many times the site's median, and at least this much later.
@@ -41,8 +41,7 @@ def credit_endpoint(ledger: Ledger, ticket: Ticket, now: float) -> bool:
         factor = min(4 ** min(member.slow_streak - 1, 8), MAX_REST_FACTOR)
         ledger.rest(member, now + min(ticket.elapsed * factor, ticket.need.policy.max_cooldown))
     elif ticket.trial or not member.trusted:
-        member.trusted, member.resting = member.trusted or not slow, False
-        ledger.refile(member)
+        ledger.set_trust(member, member.trusted or not slow)
     return not slow
 
 
@@ -90,9 +89,11 @@ def confirm_suspicions(
                 strike(ledger, ticket, member, outcome, now, credit=member.proven)
         elif site.winners.get(member, 0) < ticket.serial:
             route = ledger.sites.route(ledger.sites.get(site.site), member.label)
-            credit = member in site.winners or outcome.sign is Sign.UNAVAILABLE
+            credit = member in site.winners
             # A refusal was counted when it came; all that is new is that no credit is due.
-            weight = 0 if outcome.sign is Sign.REFUSED else 1
+            weight = 0.0 if outcome.sign in (Sign.REFUSED, Sign.THROTTLED) else 1.0
+            if outcome.sign is Sign.UNAVAILABLE:  # sites also send these at random
+                credit, weight = True, WEAK if credit else 1.0
             strike(ledger, ticket, route, outcome, now, credit=credit, weight=weight)
             if outcome.sign is Sign.UNREACHABLE and unredeemed and note_failing_site(ticket):
                 strike(ledger, ticket, member, own_fault(outcome), now, credit=member.proven)

@@ -131,6 +131,10 @@ class Ledger:
             breaker.proven = breaker.trusted = True
         self._reindex(breaker)
 
+    def set_trust(self, member: Member, trusted: bool) -> None:
+        member.trusted, member.resting = trusted, False
+        self.refile(member)
+
     def rest(self, member: Member, until: float) -> None:
         """Steer work away from an eligible endpoint for a while, without blaming it."""
         if member.state is State.ELIGIBLE and not member.endpoint.rotating:

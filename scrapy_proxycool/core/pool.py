@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from random import Random
 
 from .blame import Verdict, judge_block_report, judge_failure
@@ -18,9 +18,9 @@ from .sessions import Sessions
 from .states import Event, State
 from .tickets import Block, Lack, Need, NoSuchEndpoint, Ticket
 
-# A ticket that is not used within this time, or not reported within this time of its download's
-# timeout, is taken back. A lost probe therefore cannot wedge an endpoint.
-LEASE = 10.0
+# A ticket is taken back this long after its request was last seen queued, or after its download's
+# timeout. A lost probe therefore cannot wedge an endpoint.
+LEASE = 3.0
 
 _FULL = Block(Lack.CAPACITY, selective=False)
 _NO_RETRY = Verdict(charged=True)
@@ -34,6 +34,7 @@ class Pool:
         self.tickets: set[Ticket] = set()
         self.sessions = Sessions(random)
         self.failing_since: float | None = None  # no endpoint has worked since
+        self.queued: Callable[[], Iterable[Ticket]] = tuple  # those still on their way out
         self._ration = Ration(capacity)
         self._winners: dict[Member, int] = {}
         self._serial = 0
@@ -82,7 +83,7 @@ class Pool:
         ):
             self.release(ticket)
             try:
-                other = self.admit(ticket.need, now, may_probe=False)
+                other = self.admit(ticket.need, now, may_probe=ticket.need.rank == 0)
             except NoSuchEndpoint:
                 return None
             if isinstance(other, Block):
@@ -129,7 +130,6 @@ class Pool:
                 self.failing_since = ticket.started
         else:
             self.failing_since = None
-            remember(self._winners, ticket.member, ticket.serial)
             if credit_endpoint(self.ledger, ticket, now):
                 self._ration.earn(ticket.elapsed, trial=ticket.trial)
             elif ticket.trial:
@@ -137,6 +137,7 @@ class Pool:
         if sign is not Sign.SERVED:
             return judge_failure(self.ledger, ticket, outcome, now)
         credit_site(self.ledger, ticket)
+        remember(self._winners, ticket.member, ticket.serial)
         if ticket.need.trail:
             confirmed = confirm_suspicions(self.ledger, ticket, now)
             return Verdict(charged=True, confirmed=confirmed)
@@ -164,6 +165,8 @@ class Pool:
     def advance(self, now: float) -> None:
         self.ledger.advance(now)
         if self._next_expiry is not None and self._next_expiry <= now:
+            for ticket in self.queued():
+                ticket.expires = max(ticket.expires, now + LEASE)
             for ticket in [ticket for ticket in self.tickets if ticket.expires <= now]:
                 self.release(ticket)
             self._next_expiry = min((ticket.expires for ticket in self.tickets), default=None)

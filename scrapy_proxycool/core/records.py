@@ -31,6 +31,7 @@ class Member(Breaker):
     __slots__ = (
         "endpoint",
         "failing_sites",
+        "has_served",
         "in_flight",
         "last_served",
         "last_site",
@@ -50,7 +51,8 @@ class Member(Breaker):
         super().__init__(endpoint.label, None)
         self.endpoint = endpoint
         self.listed = True
-        self.proven = False  # has ever worked
+        self.proven = False  # has brought an answer from some site
+        self.has_served = False  # has brought a page
         # A gateway's first exit says little about it, so it skips the trial.
         self.trusted = endpoint.rotating
         self.on_trial = False
@@ -137,6 +139,7 @@ class Site(Breaker):
 
     def served(self, member: Member, serial: int, elapsed: float) -> None:
         self.last_served = max(self.last_served, serial)
+        member.has_served = True
         remember(self.winners, member, serial)
         if self.typical is None:
             self.typical = max(elapsed, 0.001)

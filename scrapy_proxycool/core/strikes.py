@@ -10,6 +10,8 @@ from .tickets import Ticket
 
 # One failure behind a gateway is one bad exit among many.
 EXIT_WEIGHT = 1 / 4
+WEAK = 1 / 3
+MAX_WITNESSES = 64
 
 
 def exit_weight(ticket: Ticket) -> float:
@@ -42,7 +44,6 @@ def strike(
         if outcome.sign is not Sign.PROXY_FAILED:
             weight *= exit_weight(ticket)
         threshold = policy.for_cause(outcome.cause).failure_threshold
-        # However low the threshold, one bad exit must not cool a gateway: its weight sees to that.
         if breaker.strike(outcome.cause, weight) < threshold:
             return
     ledger.cool(breaker, outcome, policy, ticket.elapsed, now)
@@ -59,6 +60,8 @@ def testify(ledger: Ledger, ticket: Ticket, outcome: Outcome, now: float, weight
         said = site.witnesses.get(member.label, 0.0)
         weight = max(0.0, min(weight, share - said))
         site.witnesses[member.label] = said + weight
+        if len(site.witnesses) > MAX_WITNESSES:
+            del site.witnesses[next(iter(site.witnesses))]
     strike(ledger, ticket, site, outcome, now, weight=weight)
 
 

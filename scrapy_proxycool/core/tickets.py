@@ -29,6 +29,7 @@ class Trail:
     first_failure: int = 0  # serial of the first failure that may have been the page's own
     failures: int = 0
     cuts: int = 0
+    yields: bool = False  # other pages should go first, to have something to compare it with
     holds: int = 0
     held_until: float = 0.0
     held_after: float = 0.0  # the success of a later serial ends the hold early
@@ -43,6 +44,7 @@ class Need:
     session: Hashable | None = None
     safe: bool = True  # GET or HEAD
     repeatable: bool = True  # may be abandoned and sent again
+    is_robots: bool = False  # an error page will not do in its place
     trail: Trail | None = None
     out_of_time: bool = False  # rather than fail, it may go beside an untried endpoint's trial
 

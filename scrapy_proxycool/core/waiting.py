@@ -39,6 +39,7 @@ class WaitingRoom:
         self._alarms: list[tuple[float, int, Waiter]] = []
         self._order = itertools.count()
         self._due: set[_Key] = set()
+        self._granted = 0
         self.size = 0
 
     def enter(self, waiter: Waiter, block: Block) -> None:
@@ -61,7 +62,7 @@ class WaitingRoom:
 
     @property
     def next_deadline(self) -> float | None:
-        return self._alarms[0][0] if self.size else None
+        return self._alarms[0][0] if self.size and self._alarms else None
 
     def serve(self, now: float) -> list[tuple[Waiter, Result]]:
         """Settle every request that can now go, or has waited long enough."""
@@ -71,8 +72,8 @@ class WaitingRoom:
             return settled
         due = self._queues_woken_by(stirred)
         stirred.clear()
-        # First come, first served; but probes go to the requests that suit them best.
-        self._drain(due, now, settled, lambda key: self._head(key).arrival, any_probe=False)
+        # The longest-waiting queue goes first; but probes go to the requests that suit them best.
+        self._drain(due, now, settled, self._first_arrival, any_probe=False)
         self._drain(due, now, settled, lambda key: key[1], any_probe=True)
         while self._alarms and self._alarms[0][0] <= now:
             waiter = heapq.heappop(self._alarms)[2]
@@ -108,7 +109,7 @@ class WaitingRoom:
             key = heapq.heappop(line)[2]
             if key not in self._queues:
                 continue
-            waiter = self._head(key)
+            waiter = self._next(key)
             self._ask(waiter, now, settled, may_probe=any_probe or key[1] == 0)
             if waiter.block == key[0]:
                 continue
@@ -117,8 +118,13 @@ class WaitingRoom:
             if key in self._queues:
                 heapq.heappush(line, (order(key), next(self._order), key))
 
-    def _head(self, key: _Key) -> Waiter:
-        return next(iter(self._queues[key]))
+    def _first_arrival(self, key: _Key) -> int:
+        return next(iter(self._queues[key])).arrival
+
+    def _next(self, key: _Key) -> Waiter:
+        """The two ends take turns, so that a run of bad pages does not supply every probe."""
+        queue = self._queues[key]
+        return next(reversed(queue) if self._granted % 2 else iter(queue))
 
     def _ask(
         self, waiter: Waiter, now: float, settled: list[tuple[Waiter, Result]], *, may_probe: bool
@@ -133,6 +139,7 @@ class WaitingRoom:
             self._move(waiter, result)
         else:
             self._move(waiter, None)
+            self._granted += 1
             settled.append((waiter, result))
 
     def _is_over(self, waiter: Waiter, block: Block, now: float) -> bool:

@@ -73,8 +73,7 @@ class Watch:
             and not member.endpoint.rotating
             and member.last_served < ticket.serial < ticket.site.last_served
         ):
-            member.trusted = False
-            self._ledger.refile(member)
+            self._ledger.set_trust(member, False)
 
     def _short_deadline(self) -> float | None:
         ticket, member, site = self._ticket, self._ticket.member, self._ticket.site
