@@ -24,13 +24,12 @@ from scrapy.utils.reactor import is_asyncio_reactor_installed
 from twisted.internet.defer import Deferred
 from twisted.web.client import HTTPConnectionPool
 
-Download: TypeAlias = Callable[[Request], Coroutine[Any, Any, Response]]
+Fetch: TypeAlias = Callable[[Request], Coroutine[Any, Any, Response]]
 
 MAX_IDLE_CONNECTIONS = 256
 _AIOHTTP_HANDLER = "scrapy.core.downloader.handlers._aiohttp.AiohttpDownloadHandler"
 
-#: Whether the download that is starting must open a connection of its own, and close it after.
-fresh_connection = contextvars.ContextVar("fresh_connection", default=False)
+_wants_new_connection = contextvars.ContextVar("wants_new_connection", default=False)
 
 
 def asyncio_loop() -> asyncio.AbstractEventLoop | None:
@@ -68,7 +67,7 @@ def _engine(crawler: Crawler) -> Any:
 
 
 def intercept_downloads(
-    crawler: Crawler, send: Callable[[Request, Download], Coroutine[Any, Any, Response]]
+    crawler: Crawler, send: Callable[[Request, Fetch], Coroutine[Any, Any, Response]]
 ) -> None:
     """Have `send` make each download, at the moment that it leaves its slot's queue.
 
@@ -200,7 +199,7 @@ class _TidyConnectionPool(HTTPConnectionPool):
     """The default handler's pool, made fit for thousands of proxies that often fail."""
 
     def getConnection(self, key: Any, endpoint: Any) -> Any:
-        return super().getConnection(None if fresh_connection.get() else key, endpoint)
+        return super().getConnection(None if _wants_new_connection.get() else key, endpoint)
 
     def _newConnection(self, key: Any, endpoint: Any) -> Any:
         if not hasattr(endpoint, "requestTunnel"):
@@ -242,6 +241,15 @@ class _TidyConnectionPool(HTTPConnectionPool):
             self._removeConnection(*arguments)  # type: ignore[no-untyped-call]
         if len(self._connections) > 4 * MAX_IDLE_CONNECTIONS:
             self._connections = {key: idle for key, idle in self._connections.items() if idle}
+
+
+async def on_new_connection(fetch: Fetch, request: Request) -> Response:
+    """Have the default handler open a connection for this request alone."""
+    _wants_new_connection.set(True)
+    try:
+        return await fetch(request)
+    finally:
+        _wants_new_connection.set(False)
 
 
 def tidy_connections(crawler: Crawler) -> None:

@@ -9,7 +9,7 @@ from twisted.internet.defer import Deferred
 from .clock import Clock, Timer
 from .core.blame import Verdict
 from .core.ledger import Change
-from .core.outcome import Outcome
+from .core.outcome import SERVED, Outcome
 from .core.pool import Pool
 from .core.states import State
 from .core.tickets import Block, Need, NoSuchEndpoint, Ticket
@@ -71,7 +71,10 @@ class Dispatcher:
 
     def report(self, ticket: Ticket, outcome: Outcome) -> Verdict:
         verdict = self.pool.report(ticket, outcome, self.clock.seconds())
-        self.settle(after_attempt=True)
+        if self.room.size or self.pool.ledger.changes or outcome is not SERVED:
+            self.settle(after_attempt=True)
+        else:  # the usual case: nobody waits, and any deadline that it set only ends a rest
+            self.pool.ledger.stirred.clear()
         return verdict
 
     def release(self, ticket: Ticket) -> None:

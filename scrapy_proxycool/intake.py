@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from scrapy import Request
+from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 
 from ._compat import take_environment_proxy
@@ -65,7 +66,7 @@ def begin(
         )
 
     need = Need(site, policy, handler.schemes, session, safe=request.method in SAFE_METHODS)
-    need.is_robots = robots_netloc(request) is not None
+    need.is_robots = request.callback is NO_CALLBACK and robots_netloc(request) is not None
     journey = Journey(need, handler)
     need.repeatable = (need.safe or policy.retry_unsafe) and not meta.get("dont_retry")
     if record:

@@ -32,7 +32,8 @@ from .lobby import TurnedAway
 from .retries import Retries
 from .robots import RobotsGuard
 from .runtime import Runtime
-from .transport import Departure, download_timeout
+from .supervisor import Download
+from .transport import download_timeout
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -78,9 +79,9 @@ class ProxyCoolMiddleware:
         self, request: Request, spider: Spider | None = None
     ) -> Request | None:
         runtime = self.runtime
-        self._journeys.pop(request, None)
         journey = intake.begin(request, runtime.config, runtime.journeys, checking=runtime.checking)
         if journey is None:
+            self._journeys.pop(request, None)
             return None
         unvetted = self._robots.is_unvetted(request)
         if journey.attempts or runtime.checking:
@@ -118,10 +119,10 @@ class ProxyCoolMiddleware:
             self._sent_home.add(successor)
         return successor
 
-    async def _send(self, request: Request, download: _compat.Download) -> Response:
+    async def _send(self, request: Request, fetch: _compat.Fetch) -> Response:
         journey, runtime = self._journeys.get(request), self.runtime
         if journey is None or journey.ticket is None:
-            return await download(request)
+            return await fetch(request)
         timeout = download_timeout(request)
         if runtime.checking:
             timeout = min(timeout, runtime.check_time_left(journey))
@@ -134,9 +135,9 @@ class ProxyCoolMiddleware:
         if ticket.moved_from:
             self._announce_move(request, journey, ticket)
 
-        departure = Departure(ticket, runtime.dispatcher.pool.ledger, journey.handler, timeout)
+        download = Download(request, ticket, timeout)
         try:
-            result, journey.reading = await runtime.transport.send(request, download, departure)
+            result, journey.reading = await runtime.transport.send(download, journey.handler, fetch)
         except BaseException:
             runtime.dispatcher.release(ticket)
             raise
@@ -150,37 +151,36 @@ class ProxyCoolMiddleware:
     def process_response(
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Request | Response:
-        journey = self._attempted(request)
-        if journey:
-            if retry := self._retries.after(request, journey, response):
-                return retry
+        journey = self._journeys.pop(request, None)
+        if journey is None or journey.reading is None:
+            self._never_sent(journey)
+            self.runtime.journeys.take_record(request)  # a copied one would pass for provenance
+        elif retry := self._retries.after(request, journey, response):
+            return retry
+        else:
             journey.response = None
             self._journeys[request] = journey  # in case the callback reports a block
-        else:
-            self.runtime.journeys.take_record(request)  # a copied one would pass for provenance
         self._robots.ended(request)
         return response
 
     def process_exception(
         self, request: Request, exception: Exception, spider: Spider | None = None
     ) -> Request | None:
-        if isinstance(exception, _TicketWithdrawn):
-            return self._retries.defer(request, self._journeys.pop(request), behind_others=False)
-        journey = self._attempted(request)
-        if journey is None:
-            return None
-        if (retry := self._retries.after(request, journey, None)) is None:
-            self._robots.ended(request)
-        return retry
-
-    def _attempted(self, request: Request) -> Journey | None:
-        """The request's journey, unless the cache or another middleware answered in our place."""
         journey = self._journeys.pop(request, None)
-        if journey and journey.reading:
-            return journey
+        if journey and isinstance(exception, _TicketWithdrawn):
+            return self._retries.defer(request, journey, behind_others=False)
+        if journey is None or journey.reading is None:
+            self._never_sent(journey)
+        elif retry := self._retries.after(request, journey, None):
+            return retry
+        else:
+            self._robots.ended(request)
+        return None
+
+    def _never_sent(self, journey: Journey | None) -> None:
+        """It went without the pool, or the cache or another middleware answered in our place."""
         if journey and journey.ticket:
             self.runtime.dispatcher.release(journey.ticket)
-        return None
 
     def report_block(self, response: Response, outcome: Outcome) -> Request:
         assert response.request

@@ -8,7 +8,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from .core.outcome import Reach, Sign
+from .core.outcome import SERVED, Reach, Sign
 from .core.tickets import Block, Lack, NoSuchEndpoint
 from .errors import AttemptsExhausted, CannotCarry, ProxyCoolError, WaitExpired
 from .journey import Journey
@@ -51,6 +51,9 @@ class Retries:
         """A retry, or None to let the response or the exception pass on."""
         assert journey.reading
         outcome, passes, wanted = journey.reading
+        if outcome is SERVED:
+            self._runtime.journeys.save(journey, request)
+            return None
         if passes and (wanted or not response or not self._takes_over(request, journey, response)):
             self._pass_on(request, journey, response, wanted=wanted)
             return None

@@ -14,7 +14,7 @@ from .classify.classifier import Classifier
 from .clock import Clock, ReactorClock
 from .config import Config
 from .core.blame import Verdict
-from .core.outcome import Outcome, Sign
+from .core.outcome import SERVED, Outcome, Sign
 from .core.pool import Pool
 from .core.states import UNLIMITED
 from .core.tickets import Ticket
@@ -47,7 +47,7 @@ class Runtime:
         self.monitor = Monitor(crawler, self.dispatcher)
         self.lobby = Lobby(crawler, self.dispatcher, self.monitor, checking=self.checking)
         self.classifier = Classifier(crawler.settings, crawler.spider, config.hooks)
-        self.transport = Transport(crawler, clock, self.classifier)
+        self.transport = Transport(crawler, clock, pool.ledger, self.classifier)
         self.journeys = Journeys()
         self.sync: StoreSync | None = None
         if config.store and not self.checking:
@@ -68,6 +68,8 @@ class Runtime:
             self.monitor.count("attempts")
             if ticket.probes:
                 self.monitor.count("probes")
+        if outcome is SERVED and not (self.sync or verdict.confirmed):
+            return
         if sign is Sign.OVERDUE:
             self.monitor.count("abandoned")
         # An abandoned attempt is a failure only once its retry has shown that the page is quick.

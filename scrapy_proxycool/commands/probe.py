@@ -21,12 +21,14 @@ from ..classify.classifier import Classifier
 from ..clock import ReactorClock
 from ..config import PRIORITY, Config
 from ..core.endpoint import Endpoint
+from ..core.ledger import Ledger
 from ..core.outcome import Outcome, Sign
 from ..core.pool import Pool
 from ..core.tickets import Need, Ticket
 from ..core.values import ConfigError
 from ..intake import site_of
-from ..transport import Departure, Transport, download_timeout
+from ..supervisor import Download
+from ..transport import Transport, download_timeout
 from .common import config_of, load_spider, print_json, print_table
 
 _KEY = "_proxycool_probe"
@@ -75,7 +77,7 @@ class _SurveyMiddleware:
         self._survey: _Survey = crawler.spider.proxycool_survey  # type: ignore[attr-defined]
         self._clock = ReactorClock()
         classifier = Classifier(crawler.settings, crawler.spider, self._survey.config.hooks)
-        self._transport = Transport(crawler, self._clock, classifier)
+        self._transport = Transport(crawler, self._clock, Ledger(Random()), classifier)
         crawler.signals.connect(self._intercept, signals.spider_opened)
 
     @classmethod
@@ -86,7 +88,7 @@ class _SurveyMiddleware:
         _compat.intercept_downloads(self._crawler, self._send)
         _compat.tidy_connections(self._crawler)
 
-    async def _send(self, request: Request, download: _compat.Download) -> Response:
+    async def _send(self, request: Request, fetch: _compat.Fetch) -> Response:
         config, endpoint = self._survey.config, self._survey.endpoints[request.meta[_KEY]]
         _compat.take_environment_proxy(request)
         handler = config.handlers.for_request(request, urlparse_cached(request).scheme)
@@ -101,8 +103,8 @@ class _SurveyMiddleware:
         ticket = pool.admit(need, started, may_probe=True)
         assert isinstance(ticket, Ticket)
         pool.depart(ticket, started, download_timeout(request))
-        departure = Departure(ticket, pool.ledger, handler, download_timeout(request))
-        result, reading = await self._transport.send(request, download, departure)
+        download = Download(request, ticket, download_timeout(request))
+        result, reading = await self._transport.send(download, handler, fetch)
         self._survey.record(endpoint.label, reading.outcome, self._clock.seconds() - started)
         if isinstance(result, Exception):
             raise result

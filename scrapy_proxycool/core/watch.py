@@ -20,12 +20,14 @@ class Watch:
 
     __slots__ = ("_ledger", "_mark", "_marked_bytes", "_ticket", "_timeout", "bytes")
 
-    def __init__(self, ledger: Ledger, ticket: Ticket, timeout: float) -> None:
+    def __init__(
+        self, ledger: Ledger, ticket: Ticket, timeout: float, *, since: float = 0.0
+    ) -> None:
         self._ledger = ledger
         self._ticket = ticket
         self._timeout = timeout + TIMEOUT_GRACE
-        self.bytes = 0
-        self._mark = 0.0
+        self.bytes = 0  # of the body, counted from `since`
+        self._mark = since
         self._marked_bytes = 0
 
     def review(self, now: float, headers_at: float | None) -> Outcome | float:
