@@ -1,0 +1,64 @@
+"""The crawl that soak.py judges. It writes to files, so that its own memory stays flat."""
+
+import json
+import time
+from pathlib import Path
+
+import scrapy
+
+from scrapy_proxycool import signals
+
+LANES = 64  # chains of pages, each of which asks for its next when one ends
+
+
+class Soak(scrapy.Spider):
+    name = "soak"
+
+    async def start(self):
+        self.file = Path(self.results).open("w")  # noqa: SIM115
+        self.crawler.signals.connect(self.changed, signals.state_changed)
+        self.done = 0
+        self.cpu = time.process_time()
+        for number in range(LANES):
+            yield self.page(number)
+
+    def page(self, number):
+        site = self.sites[number * 7919 % len(self.sites)]
+        session = {"proxycool": {"session": number % 500}} if number % 10 == 0 else {}
+        return scrapy.Request(
+            f"{site}{number}",
+            cb_kwargs={"number": number},
+            meta=session,
+            errback=self.failed,
+            dont_filter=True,
+        )
+
+    def parse(self, response, number):
+        whole = f"/{number}</title>" in response.text and response.text.endswith("</html>")
+        return self.ended(number, "ok" if whole else "wrong")
+
+    def failed(self, failure):
+        return self.ended(failure.request.cb_kwargs["number"], failure.type.__name__)
+
+    def ended(self, number, outcome):
+        self.write("page", number, outcome)
+        self.done += 1
+        if self.done % (self.pages // 10) == 0:
+            self.write("sample", self.done, time.process_time() - self.cpu, *footprint())
+        return [self.page(number + LANES)] if number + LANES < self.pages else []
+
+    def changed(self, transition):
+        if transition.scope == "endpoint":
+            self.write("state", transition.endpoint, transition.new, time.monotonic())
+
+    def write(self, *row):
+        print(json.dumps(row), file=self.file)
+
+    def closed(self, reason):
+        self.file.close()
+
+
+def footprint():
+    """Resident megabytes and open descriptors, on Linux."""
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages * 4096 / 1e6, len(list(Path("/proc/self/fd").iterdir()))
