@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import Request, Spider
-from scrapy import signals as scrapy_signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
@@ -54,7 +53,7 @@ class ProxyCoolMiddleware:
         self._retries = Retries(crawler, self.runtime, self._robots)
         self._journeys: WeakKeyDictionary[Request, Journey] = WeakKeyDictionary()
         self._sent_home: WeakSet[Request] = WeakSet()
-        crawler.signals.connect(self._spider_opened, scrapy_signals.spider_opened)
+        self._intercepting = False
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self | _Misconfigured:
@@ -67,9 +66,11 @@ class ProxyCoolMiddleware:
                 raise ConfigError(str(error)) from None
             return _Misconfigured(error)
 
-    def _spider_opened(self) -> None:
+    def _intercept(self) -> None:
+        """Done for the first request, since one may come before our turn at `spider_opened`."""
         _compat.intercept_downloads(self.crawler, self._send)
         self.runtime.dispatcher.pool.queued = self._queued_tickets
+        self._intercepting = True
 
     def _queued_tickets(self) -> list[Ticket]:
         journeys = map(self._journeys.get, _compat.in_downloader(self.crawler))
@@ -78,6 +79,8 @@ class ProxyCoolMiddleware:
     async def process_request(
         self, request: Request, spider: Spider | None = None
     ) -> Request | None:
+        if not self._intercepting:
+            self._intercept()
         runtime = self.runtime
         journey = intake.begin(request, runtime.config, runtime.journeys, checking=runtime.checking)
         if journey is None:

@@ -34,9 +34,9 @@ logger = logging.getLogger(__name__)
 
 class Runtime:
     def __init__(self, crawler: Crawler, middleware: type, clock: Clock | None) -> None:
-        assert crawler.spider
         self._crawler = crawler
-        self.config = config = Config(crawler.settings, crawler.spider)
+        # `scrapy shell` creates its spider only later.
+        self.config = config = Config(crawler.settings, crawler.spider or crawler.spidercls)
         config.check_components(middleware)
         # `scrapy check` wants a quick answer, and neither reads nor changes the stored health.
         self.checking = bool(os.environ.get("SCRAPY_CHECK"))
@@ -46,7 +46,7 @@ class Runtime:
         self.dispatcher = Dispatcher(pool, clock, config.policies.base.max_outage)
         self.monitor = Monitor(crawler, self.dispatcher)
         self.lobby = Lobby(crawler, self.dispatcher, self.monitor, checking=self.checking)
-        self.classifier = Classifier(crawler.settings, crawler.spider, config.hooks)
+        self.classifier = Classifier(crawler, config.hooks)
         self.transport = Transport(crawler, clock, pool.ledger, self.classifier)
         self.journeys = Journeys()
         self.sync: StoreSync | None = None

@@ -1,4 +1,5 @@
 import gzip
+from types import SimpleNamespace
 
 import brotli
 import pytest
@@ -19,7 +20,10 @@ BLOCK = b"<html>Are you a robot?</html>"
 
 def classifier(hooks=None, **attributes):
     settings = Settings({"DOWNLOAD_MAXSIZE": 10_000})
-    return Classifier(settings, Spider("s", **attributes), hooks and load_hooks(hooks))
+    return Classifier(
+        SimpleNamespace(settings=settings, spider=Spider("s", **attributes)),
+        hooks and load_hooks(hooks),
+    )
 
 
 def read(status=200, headers=None, body=b"", tunnelled=False, meta=None, **options):

@@ -179,6 +179,12 @@ def test_offline_check_finds_mistakes_without_contracts(project, settings, messa
     assert (result.returncode, message in result.stdout) == (1, True)
 
 
+@pytest.mark.parametrize("command", [["fetch"], ["shell", "-c", "response.text"]])
+def test_fetch_and_shell_go_through_the_pool(project, lab, command):
+    result = project(*command, lab.url("/book"))
+    assert ("<title>/book</title>" in result.stdout, len(lab.hits)) == (True, 1), result.stdout
+
+
 def test_probe(project, lab):
     lab.fail(Fault.reject_login(), proxies=[0])
     lab.fail(Fault.answer(body=b"a robot"), proxies=[1])

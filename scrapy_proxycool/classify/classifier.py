@@ -7,14 +7,15 @@ import logging
 from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from scrapy import Request, Spider
+from scrapy import Request
+from scrapy.crawler import Crawler
 from scrapy.http import Response, TextResponse
 from scrapy.http.request import NO_CALLBACK
 from scrapy.responsetypes import responsetypes
-from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from .._compat import decoded_body
@@ -58,17 +59,22 @@ def load_hooks(value: Any) -> object:
 
 
 class Classifier:
-    def __init__(self, settings: BaseSettings, spider: Spider, hooks: object) -> None:
-        self._spider = spider
+    def __init__(self, crawler: Crawler, hooks: object) -> None:
+        settings = crawler.settings
+        self._crawler = crawler
+        self._project_hooks = hooks
         self._max_size = settings.getint("DOWNLOAD_MAXSIZE")
         self._allow_all = settings.getbool("HTTPERROR_ALLOW_ALL")
         self._allowed = [int(code) for code in settings.getlist("HTTPERROR_ALLOWED_CODES")]
-        self._hooks: dict[str, Callable[..., Any]] = {
-            name: hook
-            for name in _HOOKS
-            if (hook := getattr(spider, name, None) or getattr(hooks, name, None))
-        }
         self._has_warned = False
+
+    @cached_property
+    def _hooks(self) -> dict[str, Callable[..., Any]]:
+        spider, project = self._crawler.spider, self._project_hooks
+        found = {
+            name: getattr(spider, name, None) or getattr(project, name, None) for name in _HOOKS
+        }
+        return {name: hook for name, hook in found.items() if hook}
 
     def of_response(
         self, request: Request, response: Response, policy: Policy, *, tunnelled: bool
@@ -166,7 +172,7 @@ class Classifier:
         if request.meta.get("handle_httpstatus_all") or (wanted is None and self._allow_all):
             return True
         if wanted is None:
-            wanted = getattr(self._spider, "handle_httpstatus_list", self._allowed)
+            wanted = getattr(self._crawler.spider, "handle_httpstatus_list", self._allowed)
         return response.status in wanted
 
 

@@ -56,6 +56,14 @@ _SOCKS_LOGIN = re.compile(
 _SOCKS_UNREACHABLE = re.compile(r"could not connect|complete SOCKS\w* connection")
 _HANDSHAKE_TEXT = re.compile(r"certificate|handshake|wrong version|protocol version|record layer")
 
+_IN_PLAIN_WORDS = {
+    "ConnectionDone": "connection closed",
+    "ConnectionLost": "connection lost",
+    "ConnectionRefusedError": "connection refused",
+    "TunnelClosed": "closed instead of answering CONNECT",
+    "_DataLoss": "body cut short",
+}
+
 # libcurl's error numbers
 _CURL_BAD_URL, _CURL_PROXY_NAME, _CURL_SITE_NAME, _CURL_NO_CONNECTION = 3, 5, 6, 7
 _CURL_TLS, _CURL_PROXY = (35, 60), 97
@@ -155,4 +163,5 @@ def _is_tls_error(error: BaseException) -> bool:
 
 
 def _root_name(chain: list[BaseException]) -> str:
-    return type(chain[-1]).__name__
+    name = type(chain[-1]).__name__
+    return _IN_PLAIN_WORDS.get(name, name)

@@ -76,7 +76,7 @@ class _SurveyMiddleware:
         self._crawler = crawler
         self._survey: _Survey = crawler.spider.proxycool_survey  # type: ignore[attr-defined]
         self._clock = ReactorClock()
-        classifier = Classifier(crawler.settings, crawler.spider, self._survey.config.hooks)
+        classifier = Classifier(crawler, self._survey.config.hooks)
         self._transport = Transport(crawler, self._clock, Ledger(Random()), classifier)
         crawler.signals.connect(self._intercept, signals.spider_opened)
 
