@@ -10,7 +10,7 @@ from scrapy_proxycool.testing import Fault, Lab
 
 CONTENDERS = (ORACLE, PLUGIN, ROTATING, RANDOM)
 CHART = Path(__file__).parent.parent / "docs" / "dirty-list.png"
-RIVAL_CUT_OFF = 45
+RIVAL_CUT_OFF = 30
 DIRTY = [
     *[None] * 20,
     *[Fault.refuse()] * 25,

@@ -136,6 +136,7 @@ def judge(pages, lab, crawl, rows, origin, folder, is_bad_page):
     }
     errbacks = Counter(outcome for _, outcome in rows["page"] if outcome != "ok")
     innocent = sum(outcome != "ok" and not is_bad_page(number) for number, outcome in rows["page"])
+    faults["over one good page in 1,000 reached its errback"] = int(innocent > pages / 1000)
     print(f"\n{pages:,} pages in {lab.hits[-1].start:.0f} s")
     print(f"  {len(lab.hits):,} requests, of which {probes:,} were probes of an endpoint")
     print(f"  at the errback: {dict(errbacks)}; of those, {innocent} were not bad pages")

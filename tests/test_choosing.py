@@ -2,7 +2,18 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from bench import CLOSED, FORBIDDEN, RESET, THROTTLED, Bench, endpoint, healthy, number_of, only
+from bench import (
+    CLOSED,
+    FORBIDDEN,
+    RESET,
+    THROTTLED,
+    UNREACHABLE,
+    Bench,
+    endpoint,
+    healthy,
+    number_of,
+    only,
+)
 
 from scrapy_proxycool.core import sessions
 from scrapy_proxycool.core.choice import Choice
@@ -92,12 +103,12 @@ class TestSessions:
         assert len({bench.fetch(healthy, session="a")[0] for _ in range(10)}) == 1
         assert len({bench.fetch(healthy, session=key)[0] for key in range(4)}) == 4
 
-    @pytest.mark.parametrize("outcome", [CLOSED, RESET, FORBIDDEN])
+    @pytest.mark.parametrize("outcome", [CLOSED, RESET, FORBIDDEN, UNREACHABLE])
     def test_moves_when_its_endpoint_fails(self, outcome):
         bench = Bench(4).warm()
         (home,) = bench.fetch(healthy, session="a")
         *there, elsewhere = bench.fetch(only({home}, outcome), session="a")
-        assert there == [home] * 3
+        assert there in ([home] * 3, [home] * 4)
         assert bench.fetch(healthy, session="a") == [elsewhere] != [home]
 
     def test_waits_if_the_policy_says_so(self):

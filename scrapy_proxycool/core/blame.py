@@ -211,6 +211,8 @@ class _Case:
             return
         if (route := self.ticket.route) and route in self.ticket.probes:
             self.strike(route)
+        elif self.insisting and self.outcome.sign is Sign.UNREACHABLE:
+            self.strike(self.route())
         if not (self.member.has_served or self.member.endpoint.rotating):
             # Lists are full of proxies that answer everything with an error.
             weight = 0.0 if self.site.winners else HEARSAY
