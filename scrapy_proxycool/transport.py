@@ -70,10 +70,12 @@ class Transport:
             login = _authorization(endpoint.user, endpoint.password, self._encoding)
             request.headers[b"Proxy-Authorization"] = login
 
+        tunnelled = request.url.startswith("https") or endpoint.scheme.startswith("socks")
+        # A gateway can give each plain request a new exit, but a tunnel keeps the one that it has.
+        new_exit = endpoint.rotating and not ticket.session and (tunnelled or ticket.need.trail)
         if handler is CURL:  # which never reuses a connection
             fetching = self._fetch_with_curl(download, fetch)
-        elif ticket.probes or (endpoint.rotating and ticket.session is None):
-            # A reused tunnel would spare a probe the connecting, and keep a gateway's exit.
+        elif ticket.probes or new_exit:
             fetching = _fetch_on_new_connection(request, handler, fetch)
         else:
             fetching = fetch(request)
@@ -98,7 +100,6 @@ class Transport:
 
         if isinstance(result, Exception):
             return self._read_failure(download, endpoint, result)
-        tunnelled = request.url.startswith("https") or endpoint.scheme.startswith("socks")
         return result, self._classifier.of_response(
             request, result, ticket.need.policy, tunnelled=tunnelled
         )

@@ -108,7 +108,7 @@ class TestSessions:
         bench = Bench(4).warm()
         (home,) = bench.fetch(healthy, session="a")
         *there, elsewhere = bench.fetch(only({home}, outcome), session="a")
-        assert there in ([home] * 3, [home] * 4)
+        assert there == [home] * 3
         assert bench.fetch(healthy, session="a") == [elsewhere] != [home]
 
     def test_waits_if_the_policy_says_so(self):

@@ -209,9 +209,10 @@ class _Case:
         if self.site in self.ticket.probes:
             self.fail_site_probe()
             return
+        pinned = self.insisting or (self.first and self.ticket.session)
         if (route := self.ticket.route) and route in self.ticket.probes:
             self.strike(route)
-        elif self.insisting and self.outcome.sign is Sign.UNREACHABLE:
+        elif pinned and self.outcome.sign is Sign.UNREACHABLE:
             self.strike(self.route())
         if not (self.member.has_served or self.member.endpoint.rotating):
             # Lists are full of proxies that answer everything with an error.
