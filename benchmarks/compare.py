@@ -103,5 +103,5 @@ def draw(results):
     axes.set(xlabel="seconds", ylabel="pages crawled", xlim=(0, RIVAL_CUT_OFF), ylim=(0, None))
     axes.set_title("100 proxies, 20 of them good. Only the oracle is told which.", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper right")
+    axes.legend(frameon=False, loc="upper left")
     figure.savefig(CHART)
