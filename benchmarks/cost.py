@@ -21,7 +21,7 @@ from scrapy_proxycool.core.tickets import Need
 from scrapy_proxycool.handlers import TWISTED
 from scrapy_proxycool.testing import Lab
 
-PAGES = 3000
+PAGES = 1500
 
 
 def accounts(url, count):
@@ -104,15 +104,21 @@ def stores(runs):
         }
         times = {name: [] for name in locations}
         try:
+            # Side by side, so that any drift in the machine's speed affects all alike.
             for _ in range(runs):
-                for name, location in locations.items():
-                    with Lab(proxies=20, latency=0.05) as lab:
-                        times[name].append(
-                            crawl(lab, PLUGIN, 3000, PROXYCOOL_STORE=location).seconds
-                        )
+                with (
+                    Lab(proxies=20, latency=0.25) as lab,
+                    ThreadPoolExecutor(len(times)) as threads,
+                ):
+                    crawls = [
+                        threads.submit(crawl, lab, PLUGIN, 800, PROXYCOOL_STORE=each)
+                        for each in locations.values()
+                    ]
+                    for own, each in zip(times.values(), crawls, strict=True):
+                        own.append(each.result().seconds)
         finally:
             redis.terminate()
     without = median(times.pop("none"))
-    print(f"\nHealthy crawl of 3,000 pages without a store: {without:.2f} s")
+    print(f"\nHealthy crawl of 800 pages without a store: {without:.2f} s")
     for name, own in times.items():
         print(f"With {name}: {median(own) / without - 1:+.1%}")
