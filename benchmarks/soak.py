@@ -132,7 +132,7 @@ def judge(pages, lab, crawl, rows, origin, folder, is_bad_page):
         "errors logged": crawl.stats.get("log_count/ERROR", 0)
         - crawl.stats.get("retry/max_reached", 0),
         "memory grew over 10% in the second half": int(memory[-1] > 1.1 * memory[4]),
-        "open descriptors passed 400": int(max(sockets) > 400),
+        "descriptors grew over 10% in the second half": int(max(sockets) > 1.1 * max(sockets[:5])),
     }
     errbacks = Counter(outcome for _, outcome in rows["page"] if outcome != "ok")
     innocent = sum(outcome != "ok" and not is_bad_page(number) for number, outcome in rows["page"])
