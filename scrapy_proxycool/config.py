@@ -39,7 +39,7 @@ SETTINGS = {
     "PROXYCOOL_STORE_NAMESPACE": "default",
     "PROXYCOOL_CLASSIFIER": None,
     "PROXYCOOL_ITEM_FIELD": None,
-    "PROXYCOOL_CHECK_TIMEOUT": 15,
+    "PROXYCOOL_CHECK_TIMEOUT": 10,
 }
 POLICY_SETTINGS = {PREFIX + name.upper(): name for name in READERS}
 STORE_IN_JOBDIR = "proxycool.sqlite3"

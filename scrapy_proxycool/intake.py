@@ -29,9 +29,7 @@ def site_of(request: Request) -> str:
     return (urlparse_cached(request).hostname or "").rstrip(".")
 
 
-def begin(
-    request: Request, config: Config, journeys: Journeys, *, checking: bool
-) -> Journey | None:
+def begin(request: Request, config: Config, journeys: Journeys) -> Journey | None:
     """The request's journey, new or resumed, or None if it goes without the pool."""
     meta, url = request.meta, urlparse_cached(request)
     record = journeys.take_record(request)
@@ -58,12 +56,6 @@ def begin(
         policy, session = _with_options(policy, options)
     if session is None and policy.session_cookiejar:
         session = meta.get("cookiejar")
-    if checking:
-        # A third of the time goes to finding a proxy, and the rest to one attempt.
-        search = min(policy.max_wait, config.check_timeout / 3)
-        policy = replace(
-            policy, max_wait=search, trial_timeout=min(policy.trial_timeout, search / 2)
-        )
 
     need = Need(site, policy, handler.schemes, session, safe=request.method in SAFE_METHODS)
     need.is_robots = request.callback is NO_CALLBACK and robots_netloc(request) is not None

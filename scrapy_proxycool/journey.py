@@ -70,6 +70,10 @@ class Journey:
         return sum(attempt.charged for attempt in self.attempts)
 
     @property
+    def out_of_attempts(self) -> bool:
+        return self.charged >= self.need.policy.max_attempts
+
+    @property
     def spent(self) -> float:
         """The seconds that count towards max_wait."""
         return self.waited + sum(each.seconds for each in self.attempts if not each.charged)

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -33,27 +32,19 @@ def gives_way(waiter: Waiter) -> bool:
     return bool(waiter.block and (waiter.block.selective or waiter.need.trail))
 
 
-class TurnedAway(NamedTuple):
-    """The request has time left, but cannot spend it here."""
-
-    block: Block
-
-
 class Lobby:
-    def __init__(
-        self, crawler: Crawler, dispatcher: Dispatcher, monitor: Monitor, *, checking: bool
-    ) -> None:
+    def __init__(self, crawler: Crawler, dispatcher: Dispatcher, monitor: Monitor) -> None:
         self._crawler = crawler
         self._dispatcher = dispatcher
         self._monitor = monitor
-        self._checking = checking
         # More than any other site can have in progress, so the scheduler prefers every other site.
         concurrency = crawler.settings.getint("CONCURRENT_REQUESTS")
         self._per_site = max(MIN_PARKED_PER_SITE, 2 * concurrency)
         self._parked: Counter[str] = Counter()
         self._total = 0
 
-    async def wait(self, request: Request, journey: Journey, block: Block) -> Result | TurnedAway:
+    async def wait(self, request: Request, journey: Journey, block: Block) -> Result | None:
+        """None: the request has time left, but cannot spend it here."""
         dispatcher, site = self._dispatcher, journey.need.site
         crowded = self._parked[site] >= self._per_site or self._total >= MAX_PARKED
         unpark: Callable[[], None] | None = None
@@ -70,9 +61,7 @@ class Lobby:
         waiter = Waiter(journey.need, started + journey.need.policy.max_wait - journey.spent, moved)
         answer = dispatcher.wait(waiter, block)
         turned_away = False
-        if self._checking and not dispatcher.pool.tickets:
-            dispatcher.call_off(waiter)  # only a pause is left to wait for
-        elif waiter.block and gives_way(waiter):
+        if waiter.block and gives_way(waiter):
             # A request that did not come from the scheduler cannot go back to it.
             turned_away = crowded and request.callback is not NO_CALLBACK
             # The pages behind a robots.txt would keep their places, so they wait instead of it.
@@ -85,7 +74,7 @@ class Lobby:
         journey.waited += waited
         self._monitor.count("waited_seconds", waited)
         if isinstance(result, Block) and (turned_away or dispatcher.closing):
-            return TurnedAway(result)
+            return None
         return result
 
     def _park(self, request: Request, site: str) -> Callable[[], None]:

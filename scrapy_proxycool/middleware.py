@@ -8,8 +8,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -19,6 +17,7 @@ from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
 
 from . import _compat, intake, signals
+from .checking import Misconfigured, is_check
 from .clock import Clock, sleep
 from .config import is_enabled
 from .core.outcome import Outcome
@@ -27,7 +26,6 @@ from .core.values import ConfigError
 from .core.waiting import Result
 from .errors import WaitExpired
 from .journey import Journey
-from .lobby import TurnedAway
 from .retries import Retries
 from .robots import RobotsGuard
 from .runtime import Runtime
@@ -42,7 +40,7 @@ DEFERRAL_PAUSE = 0.05
 
 
 class _TicketWithdrawn(Exception):
-    """The endpoint fell out while the request was queued, or another process has its probe."""
+    """The ticket lapsed while the request was queued, or another process has its probe."""
 
 
 class ProxyCoolMiddleware:
@@ -56,15 +54,15 @@ class ProxyCoolMiddleware:
         self._intercepting = False
 
     @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self | _Misconfigured:
+    def from_crawler(cls, crawler: Crawler) -> Self | Misconfigured:
         try:
             if not is_enabled(crawler.settings):
                 raise NotConfigured
             return cls(crawler)
         except ConfigError as error:
-            if not os.environ.get("SCRAPY_CHECK"):
+            if not is_check():
                 raise ConfigError(str(error)) from None
-            return _Misconfigured(error)
+            return Misconfigured(error)
 
     def _intercept(self) -> None:
         """Done for the first request, since one may come before our turn at `spider_opened`."""
@@ -82,17 +80,19 @@ class ProxyCoolMiddleware:
         if not self._intercepting:
             self._intercept()
         runtime = self.runtime
-        journey = intake.begin(request, runtime.config, runtime.journeys, checking=runtime.checking)
+        journey = intake.begin(request, runtime.config, runtime.journeys)
         if journey is None:
             self._journeys.pop(request, None)
             return None
         unvetted = self._robots.is_unvetted(request)
-        if journey.attempts or runtime.checking:
+        if journey.attempts:
             self._retries.check_budget(request, journey)
-        ticket: Result | TurnedAway = runtime.dispatcher.admit(journey.need)
+        if runtime.check and not runtime.check.hurry(journey):
+            raise self._retries.give_up(request, journey, WaitExpired, runtime.check.message)
+        ticket: Result | None = runtime.dispatcher.admit(journey.need)
         if isinstance(ticket, Block):
             ticket = await runtime.lobby.wait(request, journey, ticket)
-        if isinstance(ticket, TurnedAway):
+        if ticket is None:
             return await self._defer(request, journey)
         if not isinstance(ticket, Ticket):
             raise self._retries.no_ticket(request, journey, ticket)
@@ -127,13 +127,12 @@ class ProxyCoolMiddleware:
         if journey is None or journey.ticket is None:
             return await fetch(request)
         timeout = download_timeout(request)
-        if runtime.checking:
-            timeout = min(timeout, runtime.check_time_left(journey))
+        if runtime.check and (timeout := min(timeout, runtime.check.time_left(journey))) <= 0:
+            raise _TicketWithdrawn
         ticket = journey.ticket = runtime.dispatcher.depart(journey.ticket, timeout)
         if ticket is None:
             raise _TicketWithdrawn
         if ticket.probes and runtime.sync and not await runtime.sync.claim(ticket):
-            runtime.dispatcher.release(ticket)
             raise _TicketWithdrawn
         if ticket.moved_from:
             self._announce_move(request, journey, ticket)
@@ -170,10 +169,10 @@ class ProxyCoolMiddleware:
         self, request: Request, exception: Exception, spider: Spider | None = None
     ) -> Request | None:
         journey = self._journeys.pop(request, None)
-        if journey and isinstance(exception, _TicketWithdrawn):
-            return self._retries.defer(request, journey, behind_others=False)
         if journey is None or journey.reading is None:
             self._never_sent(journey)
+            if journey and isinstance(exception, _TicketWithdrawn):
+                return self._retries.defer(request, journey, behind_others=False)
         elif retry := self._retries.after(request, journey, None):
             return retry
         else:
@@ -214,14 +213,3 @@ class ProxyCoolMiddleware:
             request=request,
             spider=self.crawler.spider,
         )
-
-
-class _Misconfigured:
-    """Fails every contract, since `scrapy check` hides a start-up error and may still exit 0."""
-
-    def __init__(self, error: ConfigError) -> None:
-        self._message = str(error)
-        print(f"scrapy_proxycool: {error}", file=sys.stderr)
-
-    def process_request(self, request: Request, spider: Spider | None = None) -> None:
-        raise ConfigError(self._message)

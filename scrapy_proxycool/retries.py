@@ -41,7 +41,6 @@ class Retries:
         settings = crawler.settings
         self._runtime = runtime
         self._robots = robots
-        self._dead_pool: str | None = None  # lets `scrapy check` fail the other contracts at once
         self._scrapy_times = settings.getint("RETRY_TIMES") * settings.getbool("RETRY_ENABLED")
         self._scrapy_statuses = {int(code) for code in settings.getlist("RETRY_HTTP_CODES")}
 
@@ -89,16 +88,18 @@ class Retries:
         meta = request.meta
         return (
             (response is None or response.status in self._scrapy_statuses)
-            and meta.get("retry_times", 0) < meta.get("max_retry_times", self._scrapy_times)
+            and meta.get("retry_times", 0) < self._scrapy_limit(request)
             and not meta.get("dont_retry")
         )
 
+    def _scrapy_limit(self, request: Request) -> int:
+        limit = request.meta.get("max_retry_times")
+        return self._scrapy_times if limit is None else int(limit)
+
     def check_budget(self, request: Request, journey: Journey) -> None:
         """For retries that others have made: Scrapy's middleware, or the spider."""
-        if journey.charged >= journey.need.policy.max_attempts and not journey.need.is_robots:
+        if journey.out_of_attempts and not journey.need.is_robots:
             raise self.give_up(request, journey, *self._exhausted(journey))
-        if self._dead_pool and self._runtime.dispatcher.pool.failing_since is not None:
-            raise self.give_up(request, journey, WaitExpired, self._dead_pool)
 
     def resend(self, request: Request, journey: Journey) -> Request:
         logger.debug("Retrying %s after %s", request, journey.attempts[-1])
@@ -122,8 +123,6 @@ class Retries:
             message = f"no proxy that {journey.handler.name} can use has the tags {tags}"
             return self.give_up(request, journey, CannotCarry, message)
         message = f"gave up after {journey.waited:.1f}s of waiting for {_AWAITED[block.lack]}"
-        if not journey.attempts and (transition := self._runtime.monitor.last_failure):
-            message += f"; latest in the pool: {transition}"
         return self.give_up(request, journey, WaitExpired, message)
 
     def give_up(
@@ -131,14 +130,10 @@ class Retries:
     ) -> ProxyCoolError:
         if journey.attempts:
             message += f"; last of {len(journey.attempts)} attempts: {journey.attempts[-1]}"
+        elif kind is WaitExpired and (transition := self._runtime.monitor.last_failure):
+            message += f"; latest in the pool: {transition}"
         if journey.response:
             journey.response = self._runtime.classifier.readable(request, journey.response)
-        if (
-            self._runtime.checking
-            and kind is WaitExpired
-            and not self._runtime.dispatcher.pool.ledger.trusted
-        ):
-            self._dead_pool = self._dead_pool or f"no proxy works; another request: {message}"
         error = kind(message, journey.attempts, journey.response)
         self._runtime.monitor.count(f"gave_up/{_STAT_NAMES[kind]}")
         self._runtime.journeys.save(journey, request)
@@ -177,9 +172,9 @@ class Retries:
         """RetryMiddleware comes next, and must keep to the same limits."""
         will_retry = self._scrapy_would_retry(request, response)
         if will_retry and self._obstacle(request, journey):
-            if response and not wanted and journey.charged >= journey.need.policy.max_attempts:
+            if response and not wanted and journey.out_of_attempts:
                 journey.response = response
                 raise self.give_up(request, journey, *self._exhausted(journey))
-            request.meta["retry_times"] = request.meta.get("max_retry_times", self._scrapy_times)
+            request.meta["retry_times"] = self._scrapy_limit(request)
             will_retry = False
         self._runtime.journeys.save(journey, request, keep_luggage=will_retry)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-import os
 from random import Random
 
 from scrapy import signals
 from scrapy.crawler import Crawler
 
 from . import _compat
+from .checking import CheckDeadline, is_check
 from .classify.classifier import Classifier
 from .clock import Clock, ReactorClock
 from .config import Config
@@ -38,19 +38,18 @@ class Runtime:
         # `scrapy shell` creates its spider only later.
         self.config = config = Config(crawler.settings, crawler.spider or crawler.spidercls)
         config.check_components(middleware)
-        # `scrapy check` wants a quick answer, and neither reads nor changes the stored health.
-        self.checking = bool(os.environ.get("SCRAPY_CHECK"))
         clock = clock or ReactorClock()
         capacity = crawler.settings.getint("CONCURRENT_REQUESTS") or UNLIMITED
         pool = Pool(config.load_endpoints(), capacity=capacity, random=Random())
         self.dispatcher = Dispatcher(pool, clock, config.policies.base.max_outage)
         self.monitor = Monitor(crawler, self.dispatcher)
-        self.lobby = Lobby(crawler, self.dispatcher, self.monitor, checking=self.checking)
+        self.lobby = Lobby(crawler, self.dispatcher, self.monitor)
         self.classifier = Classifier(crawler, config.hooks)
         self.transport = Transport(crawler, clock, pool.ledger, self.classifier)
         self.journeys = Journeys()
         self.sync: StoreSync | None = None
-        if config.store and not self.checking:
+        self.check = CheckDeadline(config.check_timeout, self.dispatcher) if is_check() else None
+        if config.store and not self.check:
             with located("PROXYCOOL_STORE"):
                 store = open_store(config.store, config.namespace)
             self.sync = StoreSync(store, self.dispatcher, config.policies)
@@ -85,13 +84,6 @@ class Runtime:
                 )
             )
 
-    def check_time_left(self, journey: Journey) -> float:
-        """Under `scrapy check`, the pages share one time limit while no proxy works."""
-        pool, spent = self.dispatcher.pool, journey.spent
-        if pool.failing_since is not None and not pool.ledger.trusted:
-            spent = max(spent, self.dispatcher.clock.seconds() - pool.failing_since)
-        return max(1.0, self.config.check_timeout - spent)
-
     def _count(self, ticket: Ticket, outcome: Outcome) -> None:
         if outcome.cause:
             self.monitor.count(f"failures/{outcome.cause}")
@@ -107,7 +99,7 @@ class Runtime:
         if self.config.sources and self.config.reload_interval:
             on_added = self.sync.refresh if self.sync else lambda: None
             self._reloader = Reloader(self.config, self.dispatcher, self.monitor, on_added)
-        if not self.checking:
+        if not self.check:
             self.dispatcher.on_hopeless = self._close
         self.monitor.start()
 

@@ -141,6 +141,7 @@ def test_one_budget_for_our_retries_and_scrapys(lab):
         (Fault.reject_login(), {"method": "POST"}, 2),
         (Fault.garbage(), {"method": "POST", "meta": {"proxycool": {"retry_unsafe": True}}}, 2),
         (Fault.answer(403), {"meta": {"dont_retry": True}}, 1),
+        (Fault.answer(500), {"meta": {"max_retry_times": None}}, 2),
     ],
 )
 def test_what_may_be_sent_again(lab, fault, options, sent):
