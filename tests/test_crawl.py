@@ -78,7 +78,8 @@ def test_redirects_missing_pages_and_size_limits_harm_nobody(lab):
     crawl = lab.crawl(Pages, {"DOWNLOAD_MAXSIZE": 10_000}, urls=wanted)
     assert crawl.transitions == []
     assert failures(crawl) == {"destination_http": 20}
-    assert len(lab.hits) == 61
+    # Not the lab's hits: Twisted repeats a GET whose connection a size limit has just closed.
+    assert crawl.stats["proxycool/attempts"] == 61
 
 
 def test_stop_download_harms_nobody(lab):
