@@ -134,12 +134,12 @@ def judge(pages, lab, crawl, rows, origin, folder, is_bad_page):
         "memory grew over 10% in the second half": int(memory[-1] > 1.1 * memory[4]),
         "descriptors grew over 10% in the second half": int(max(sockets) > 1.1 * max(sockets[:5])),
     }
-    errbacks = Counter(outcome for _, outcome in rows["page"] if outcome != "ok")
-    innocent = sum(outcome != "ok" and not is_bad_page(number) for number, outcome in rows["page"])
-    faults["over one good page in 1,000 reached its errback"] = int(innocent > pages / 1000)
+    errbacks = [(number, outcome) for number, outcome in rows["page"] if outcome != "ok"]
+    innocent = Counter(outcome for number, outcome in errbacks if not is_bad_page(number))
+    faults["over one good page in 1,000 reached its errback"] = int(innocent.total() > pages / 1000)
     print(f"\n{pages:,} pages in {lab.hits[-1].start:.0f} s")
     print(f"  {len(lab.hits):,} requests, of which {probes:,} were probes of an endpoint")
-    print(f"  at the errback: {dict(errbacks)}; of those, {innocent} were not bad pages")
+    print(f"  at the errback: {len(errbacks)}, and of those not bad pages: {dict(innocent)}")
     print(f"  CPU per page: {cpu[-1] / pages * 1000:.2f} ms")
     print(f"  resident MB at each tenth: {[round(each) for each in memory]}")
     print(f"  open descriptors at each tenth: {list(sockets)}")

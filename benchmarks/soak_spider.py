@@ -38,7 +38,9 @@ class Soak(scrapy.Spider):
         return self.ended(number, "ok" if whole else "wrong")
 
     def failed(self, failure):
-        return self.ended(failure.request.cb_kwargs["number"], failure.type.__name__)
+        response = getattr(failure.value, "response", None)
+        outcome = failure.type.__name__ + (f" {response.status}" if response else "")
+        return self.ended(failure.request.cb_kwargs["number"], outcome)
 
     def ended(self, number, outcome):
         self.write("page", number, outcome)
