@@ -18,7 +18,7 @@ from scrapy.settings import Settings
 from scrapy_proxycool.config import Config
 from scrapy_proxycool.core.pool import Pool
 from scrapy_proxycool.core.tickets import Need
-from scrapy_proxycool.handlers import TWISTED
+from scrapy_proxycool.handlers.twisted import TwistedHandler
 from scrapy_proxycool.testing import Lab
 
 PAGES = 1500
@@ -57,7 +57,7 @@ def cpu(runs):
 def build(settings):
     config = Config(settings, None)
     pool = Pool(config.load_endpoints(), capacity=16, random=Random())
-    pool.admit(Need("site", config.policies.base, TWISTED.schemes), 0, may_probe=True)
+    pool.admit(Need("site", config.policies.base, TwistedHandler.schemes), 0, may_probe=True)
     pool.ledger.stirred.clear()
     return config, pool
 

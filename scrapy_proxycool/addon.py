@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from scrapy.settings import BaseSettings
 
-from ._compat import component_classes
+from .compat.components import component_classes
 from .config import PRIORITY
 from .contracts import CONTRACTS
 from .items import ProvenanceMiddleware

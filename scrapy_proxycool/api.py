@@ -11,7 +11,7 @@ from scrapy.http import Response
 from .classify.responses import site_said
 from .core.outcome import Sign, printable
 from .core.states import Phase, State, Transition
-from .journey import Provenance, provenance_of
+from .crawl.meta import Provenance, provenance_of
 from .middleware import ProxyCoolMiddleware
 
 

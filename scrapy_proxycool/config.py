@@ -17,8 +17,8 @@ from scrapy.downloadermiddlewares.redirect import BaseRedirectMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
-from ._compat import component_classes
 from .classify.classifier import load_hooks
+from .compat.components import component_classes
 from .core import values
 from .core.endpoint import Endpoint, distinct, split_urls
 from .core.policy import READERS, Policies, read_fields

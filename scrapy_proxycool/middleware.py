@@ -16,21 +16,24 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
 
-from . import _compat, intake, signals
-from .checking import Misconfigured, is_check
-from .clock import Clock, sleep
+from . import signals
+from .compat.departure import Fetch, intercept_downloads
+from .compat.slots import in_downloader
 from .config import is_enabled
 from .core.outcome import Outcome
 from .core.tickets import Block, Ticket
 from .core.values import ConfigError
 from .core.waiting import Result
+from .crawl import intake
+from .crawl.checking import Misconfigured, is_check
+from .crawl.clock import Clock, sleep
+from .crawl.download import download_timeout
+from .crawl.meta import Journey
+from .crawl.retries import Retries
+from .crawl.robots import RobotsGuard
+from .crawl.watchdog import Download
+from .crawl.wiring import Runtime
 from .errors import WaitExpired
-from .journey import Journey
-from .retries import Retries
-from .robots import RobotsGuard
-from .runtime import Runtime
-from .supervisor import Download
-from .transport import download_timeout
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -66,12 +69,12 @@ class ProxyCoolMiddleware:
 
     def _intercept(self) -> None:
         """Done for the first request, since one may come before our turn at `spider_opened`."""
-        _compat.intercept_downloads(self.crawler, self._send)
+        intercept_downloads(self.crawler, self._send)
         self.runtime.dispatcher.pool.queued = self._queued_tickets
         self._intercepting = True
 
     def _queued_tickets(self) -> list[Ticket]:
-        journeys = map(self._journeys.get, _compat.in_downloader(self.crawler))
+        journeys = map(self._journeys.get, in_downloader(self.crawler))
         return [each.ticket for each in journeys if each and each.ticket and not each.ticket.serial]
 
     async def process_request(
@@ -122,7 +125,7 @@ class ProxyCoolMiddleware:
             self._sent_home.add(successor)
         return successor
 
-    async def _send(self, request: Request, fetch: _compat.Fetch) -> Response:
+    async def _send(self, request: Request, fetch: Fetch) -> Response:
         journey, runtime = self._journeys.get(request), self.runtime
         if journey is None or journey.ticket is None:
             return await fetch(request)

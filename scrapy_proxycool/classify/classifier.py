@@ -18,7 +18,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.responsetypes import responsetypes
 from scrapy.utils.misc import load_object
 
-from .._compat import decoded_body
+from ..compat.compression import decoded_body
 from ..core.outcome import NOTHING, SERVED, Outcome, Sign, printable
 from ..core.policy import Policy
 from ..core.states import Cause, Phase

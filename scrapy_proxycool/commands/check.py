@@ -11,7 +11,7 @@ from typing import Any
 from scrapy import Spider
 from scrapy.commands import ScrapyCommand
 
-from .._compat import component_classes
+from ..compat.components import component_classes
 from ..config import PREFIX, Config, is_enabled
 from ..core.outcome import printable
 from ..core.policy import READERS

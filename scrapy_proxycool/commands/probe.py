@@ -16,9 +16,10 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from .. import _compat
 from ..classify.classifier import Classifier
-from ..clock import ReactorClock
+from ..compat.connections import tidy_connections
+from ..compat.departure import Fetch, intercept_downloads
+from ..compat.environment import take_environment_proxy
 from ..config import PRIORITY, Config
 from ..core.endpoint import Endpoint
 from ..core.ledger import Ledger
@@ -26,9 +27,10 @@ from ..core.outcome import Outcome, Sign
 from ..core.pool import Pool
 from ..core.tickets import Need, Ticket
 from ..core.values import ConfigError
-from ..intake import site_of
-from ..supervisor import Download
-from ..transport import Transport, download_timeout
+from ..crawl.clock import ReactorClock
+from ..crawl.download import Transport, download_timeout
+from ..crawl.intake import site_of
+from ..crawl.watchdog import Download
 from .common import config_of, load_spider, print_json, print_table
 
 _KEY = "_proxycool_probe"
@@ -85,12 +87,12 @@ class _SurveyMiddleware:
         return cls(crawler)
 
     def _intercept(self) -> None:
-        _compat.intercept_downloads(self._crawler, self._send)
-        _compat.tidy_connections(self._crawler)
+        intercept_downloads(self._crawler, self._send)
+        tidy_connections(self._crawler)
 
-    async def _send(self, request: Request, fetch: _compat.Fetch) -> Response:
+    async def _send(self, request: Request, fetch: Fetch) -> Response:
         config, endpoint = self._survey.config, self._survey.endpoints[request.meta[_KEY]]
-        _compat.take_environment_proxy(request)
+        take_environment_proxy(request)
         handler = config.handlers.for_request(request, urlparse_cached(request).scheme)
         assert handler
         if endpoint.scheme not in handler.schemes:

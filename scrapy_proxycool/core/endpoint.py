@@ -22,6 +22,8 @@ DEFAULT_PORTS = {
     "socks5h": 1080,
 }
 NO_TAGS: frozenset[str] = frozenset()
+GIGABYTE = 10**9
+_LIMITS_AND_PRICES = ("max_concurrency", "max_rate", "price_per_gb", "price_per_request")
 
 _URL = re.compile(
     r"(?:(?P<scheme>[A-Za-z][A-Za-z0-9]*)://)?(?:(?P<login>.*)@)?"
@@ -46,15 +48,35 @@ class Endpoint:
     tags: frozenset[str] = field(default=NO_TAGS, compare=False)
     rotating: bool = field(default=False, compare=False)
     max_concurrency: int | None = field(default=None, compare=False)
+    max_rate: float | None = field(default=None, compare=False)
+    price_per_gb: float = field(default=0.0, compare=False)
+    price_per_request: float = field(default=0.0, compare=False)
     label: str = field(default="", compare=False)
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.label}>"
 
     @property
+    def is_direct(self) -> bool:
+        return self.scheme == DIRECT.scheme
+
+    @property
+    def is_priced(self) -> bool:
+        return bool(self.price_per_gb or self.price_per_request)
+
+    @property
+    def options(self) -> tuple[object, ...]:
+        """All that a list says of it beyond its URL."""
+        return tuple(getattr(self, name) for name in ("tags", "rotating", *_LIMITS_AND_PRICES))
+
+    def price(self, size: float) -> float:
+        """Of one request that moves `size` bytes."""
+        return self.price_per_request + self.price_per_gb * size / GIGABYTE
+
+    @property
     def address(self) -> str:
         """The URL without its login."""
-        return f"{self.scheme}://{self.host}:{self.port}"
+        return f"{self.scheme}://{self.host}:{self.port}" if self.host else DIRECT.label
 
     @property
     def url(self) -> str:
@@ -75,6 +97,10 @@ class Endpoint:
             user=self.user.replace(SESSION, session_id),
             password=self.password.replace(SESSION, session_id),
         )
+
+
+# The machine's own address. No URL parses to it, so that a list can never name it.
+DIRECT = Endpoint("direct", "", 0, label="direct://")
 
 
 def make_endpoint(scheme: str, host: str, port: str, user: str, password: str) -> Endpoint:
@@ -147,7 +173,10 @@ def distinct(endpoints: Iterable[Endpoint]) -> list[Endpoint]:
                 first,
                 tags=first.tags | endpoint.tags,
                 rotating=first.rotating or endpoint.rotating,
-                max_concurrency=first.max_concurrency or endpoint.max_concurrency,
+                **{
+                    name: getattr(first, name) or getattr(endpoint, name)
+                    for name in _LIMITS_AND_PRICES
+                },
             )
     uses = Counter(endpoint.label for endpoint in merged)
     return [

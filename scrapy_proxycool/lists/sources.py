@@ -46,6 +46,9 @@ _ENDPOINT_OPTIONS: _Readers = {
     "tags": values.tags,
     "rotating": values.flag,
     "max_concurrency": values.count,
+    "max_rate": values.positive,
+    "price_per_gb": values.number,
+    "price_per_request": values.number,
 }
 _LOCATIONS: _Readers = {"path": values.path, "url": values.text, "callable": _callable}
 _SOURCE_OPTIONS: _Readers = {

@@ -18,7 +18,7 @@ from scrapy import signals as scrapy_signals
 from scrapy.utils.project import get_project_settings
 
 from .. import signals
-from .._compat import crawler_process
+from ..compat.components import crawler_process
 from ..core.states import Transition
 
 _CHILD = "import sys; from scrapy_proxycool.testing.crawl import main; main(sys.argv[1])"

@@ -10,13 +10,13 @@ from scrapy import Request
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 
-from ._compat import take_environment_proxy
-from .config import Config
-from .core.policy import Policy, narrowed, read_fields
-from .core.tickets import Need
-from .core.values import ConfigError, check_names, located
-from .errors import CannotCarry
-from .journey import Journey, Journeys
+from ..compat.environment import take_environment_proxy
+from ..config import Config
+from ..core.policy import Policy, narrowed, read_fields
+from ..core.tickets import Need
+from ..core.values import ConfigError, check_names, located
+from ..errors import CannotCarry
+from .meta import Journey, Journeys
 from .robots import robots_netloc
 
 REQUEST_FIELDS = frozenset({"tags", "max_wait", "max_attempts", "retry_unsafe", "session_failover"})

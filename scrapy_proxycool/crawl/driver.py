@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from twisted.internet.defer import Deferred
 
+from ..core.blame import Verdict
+from ..core.ledger import Change
+from ..core.outcome import SERVED, Outcome
+from ..core.pool import Pool
+from ..core.states import State
+from ..core.tickets import Block, Need, NoSuchEndpoint, Ticket
+from ..core.waiting import Result, Waiter, WaitingRoom
 from .clock import Clock, Timer
-from .core.blame import Verdict
-from .core.ledger import Change
-from .core.outcome import SERVED, Outcome
-from .core.pool import Pool
-from .core.states import State
-from .core.tickets import Block, Need, NoSuchEndpoint, Ticket
-from .core.waiting import Result, Waiter, WaitingRoom
 
 ALL_DISABLED = "proxycool_all_disabled"
 OUTAGE = "proxycool_outage"

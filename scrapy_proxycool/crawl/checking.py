@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from scrapy import Request, Spider
 
-from .core.values import ConfigError
-from .dispatcher import Dispatcher
-from .journey import Journey
+from ..core.values import ConfigError
+from .driver import Dispatcher
+from .meta import Journey
 
 
 def is_check() -> bool:

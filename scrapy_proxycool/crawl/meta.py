@@ -14,12 +14,12 @@ from typing import Any, TypedDict
 from scrapy import Request
 from scrapy.http import Response
 
-from .classify.classifier import Reading
-from .core.outcome import Sign
-from .core.states import Cause, Phase
-from .core.tickets import Need, Ticket, Trail
-from .errors import Attempt
-from .handlers import Handler
+from ..classify.classifier import Reading
+from ..core.outcome import Sign
+from ..core.states import Cause, Phase
+from ..core.tickets import Need, Ticket, Trail
+from ..errors import Attempt
+from ..handlers.base import Handler
 
 KEY = "_proxycool"
 MAX_LUGGAGE = 2000

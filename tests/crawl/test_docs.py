@@ -16,9 +16,9 @@ from scrapy_proxycool.config import SETTINGS, Config
 from scrapy_proxycool.core.policy import READERS, Policy
 from scrapy_proxycool.core.states import NEXT_STATE
 from scrapy_proxycool.core.values import plain
-from scrapy_proxycool.intake import REQUEST_FIELDS
+from scrapy_proxycool.crawl.intake import REQUEST_FIELDS
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     f"{page.stem}_{number}": code
@@ -54,7 +54,7 @@ def test_meta_keys_signals_and_exports():
 
 
 def test_stats():
-    source = "".join(path.read_text() for path in (ROOT / "scrapy_proxycool").glob("*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "scrapy_proxycool").rglob("*.py"))
     counted = re.findall(r'(?:\.count\(\s*f?"|set_value\(\s*f"proxycool/)(\w+)', source)
     assert {name.partition("/")[0] for name in table("Stats")} == set(counted)
 

@@ -153,7 +153,7 @@ def test_newer_or_damaged_file_is_refused_and_left_as_it_is(tmp_path, spoil, mes
 
 
 def test_format_1_still_opens(tmp_path, redis_server):
-    dump = (Path(__file__).parent / "formats" / "1.sql").read_text()
+    dump = (Path(__file__).parents[1] / "formats" / "1.sql").read_text()
     run_sql(tmp_path / "db", dump)
     with (
         closing(sqlite3.connect(tmp_path / "db")) as db,

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).parent.parent / "scrapy_proxycool"
+PACKAGE = Path(__file__).parents[2] / "scrapy_proxycool"
 FRAMEWORKS = {"scrapy", "twisted"}
 IO_AND_TIME = {"asyncio", "datetime", "logging", "pathlib", "socket", "threading", "time"}
 

@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred, gatherResults
 
+from ..core.ledger import Change
+from ..core.outcome import Outcome, Sign
+from ..core.policy import Policies, Policy
+from ..core.states import Breaker, Event, State, Transition
+from ..core.tickets import Ticket
+from ..core.values import ConfigError
+from ..stores.base import SERVED, Key, Record, Store, StoreError, Write
 from .clock import Timer, Worker
-from .core.ledger import Change
-from .core.outcome import Outcome, Sign
-from .core.policy import Policies, Policy
-from .core.states import Breaker, Event, State, Transition
-from .core.tickets import Ticket
-from .core.values import ConfigError
-from .dispatcher import Dispatcher
-from .stores.base import SERVED, Key, Record, Store, StoreError, Write
+from .driver import Dispatcher
 
 logger = logging.getLogger(__name__)
 

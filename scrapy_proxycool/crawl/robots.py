@@ -10,8 +10,8 @@ from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 
-from ._compat import forget_failed_robots
-from .errors import ProxyCoolError
+from ..compat.robots import forget_failed_robots
+from ..errors import ProxyCoolError
 
 MAX_UNREAD = 10_000
 

@@ -8,26 +8,28 @@ from random import Random
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from . import _compat
+from ..classify.classifier import Classifier
+from ..compat.closing import before_closing, close_spider
+from ..compat.connections import tidy_connections
+from ..compat.robots import share_robots_parser
+from ..config import Config
+from ..core.blame import Verdict
+from ..core.outcome import SERVED, Outcome, Sign
+from ..core.pool import Pool
+from ..core.states import UNLIMITED
+from ..core.tickets import Ticket
+from ..core.values import located
+from ..errors import Attempt
+from ..stores import open_store
 from .checking import CheckDeadline, is_check
-from .classify.classifier import Classifier
 from .clock import Clock, ReactorClock
-from .config import Config
-from .core.blame import Verdict
-from .core.outcome import SERVED, Outcome, Sign
-from .core.pool import Pool
-from .core.states import UNLIMITED
-from .core.tickets import Ticket
-from .core.values import located
-from .dispatcher import ALL_DISABLED, Dispatcher
-from .errors import Attempt
-from .journey import Journey, Journeys
-from .lobby import Lobby
-from .monitor import Monitor
-from .reloader import Reloader
-from .stores import open_store
-from .sync import StoreSync
-from .transport import Transport
+from .download import Transport
+from .driver import ALL_DISABLED, Dispatcher
+from .meta import Journey, Journeys
+from .parking import Lobby
+from .reload import Reloader
+from .store_sync import StoreSync
+from .telemetry import Monitor
 
 logger = logging.getLogger(__name__)
 
@@ -91,9 +93,9 @@ class Runtime:
             self.sync.count(ticket, outcome)
 
     async def _start(self) -> None:
-        _compat.before_closing(self._crawler, self.dispatcher.begin_closing)
-        _compat.tidy_connections(self._crawler)
-        _compat.share_robots_parser(self._crawler)
+        before_closing(self._crawler, self.dispatcher.begin_closing)
+        tidy_connections(self._crawler)
+        share_robots_parser(self._crawler)
         if self.sync:
             await self.sync.start()
         if self.config.sources and self.config.reload_interval:
@@ -118,4 +120,4 @@ class Runtime:
             "every proxy is disabled" if reason == ALL_DISABLED else problem,
             self.monitor.last_failure or "none has answered",
         )
-        _compat.close_spider(self._crawler, reason)
+        close_spider(self._crawler, reason)

@@ -8,12 +8,12 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from .core.outcome import SERVED, Reach, Sign
-from .core.tickets import Block, Lack, NoSuchEndpoint
-from .errors import AttemptsExhausted, CannotCarry, ProxyCoolError, WaitExpired
-from .journey import Journey
+from ..core.outcome import SERVED, Reach, Sign
+from ..core.tickets import Block, Lack, NoSuchEndpoint
+from ..errors import AttemptsExhausted, CannotCarry, ProxyCoolError, WaitExpired
+from .meta import Journey
 from .robots import RobotsGuard
-from .runtime import Runtime
+from .wiring import Runtime
 
 logger = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ import logging
 
 from scrapy.crawler import Crawler
 
-from . import signals
+from .. import signals
+from ..core.ledger import Change
+from ..core.states import State, Transition
 from .clock import Timer
-from .core.ledger import Change
-from .core.states import State, Transition
-from .dispatcher import Dispatcher
+from .driver import Dispatcher
 
 logger = logging.getLogger("scrapy_proxycool")
 

@@ -6,16 +6,18 @@ share a timer, and their bytes are not counted.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
+from ..core.ledger import Ledger
+from ..core.outcome import Outcome
+from ..core.tickets import Ticket
+from ..core.watch import MIN_PATIENCE, Watch
+from ..handlers.transfer import Transfer
 from .clock import Clock, Timer
-from .core.ledger import Ledger
-from .core.outcome import Outcome
-from .core.tickets import Ticket
-from .core.watch import MIN_PATIENCE, Watch
 
 # Early enough to have measured a body's rate by the shortest deadline.
 FIRST_REVIEW = MIN_PATIENCE / 2
@@ -28,15 +30,12 @@ class Download:
     watch: Watch | None = None
     timer: Timer | None = None
     verdict: Outcome | None = None
-    first_byte: float | None = None  # for a handler that does not set download_latency
 
     def __init__(self, request: Request, ticket: Ticket, timeout: float) -> None:
         self.request, self.ticket, self.timeout = request, ticket, timeout
-
-    @property
-    def headers_at(self) -> float | None:
-        latency = self.request.meta.get("download_latency")
-        return self.first_byte if latency is None else self.ticket.started + latency
+        self.transfer = Transfer(
+            request, ticket.member.endpoint, timeout, time.monotonic, ticket.started
+        )
 
 
 class Supervisor:
@@ -66,7 +65,7 @@ class Supervisor:
 
     def bytes_received(self, data: bytes, request: Request) -> None:
         if (download := self._watched.get(request)) and download.watch:
-            download.watch.bytes += len(data)
+            download.transfer.body_bytes += len(data)
 
     def _watch_the_overdue(self) -> None:
         now = self._clock.seconds()
@@ -83,7 +82,8 @@ class Supervisor:
 
     def _review(self, download: Download) -> None:
         assert download.watch
-        result = download.watch.review(self._clock.seconds(), download.headers_at)
+        download.watch.bytes = download.transfer.body_bytes
+        result = download.watch.review(self._clock.seconds(), download.transfer.headers_at)
         if isinstance(result, Outcome):
             download.timer, download.verdict = None, result
             download.cancel()

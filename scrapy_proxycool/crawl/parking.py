@@ -16,12 +16,12 @@ from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.defer import maybe_deferred_to_future
 
-from . import _compat
-from .core.tickets import Block, Lack
-from .core.waiting import Result, Waiter
-from .dispatcher import Dispatcher
-from .journey import Journey
-from .monitor import Monitor
+from ..compat.slots import park
+from ..core.tickets import Block, Lack
+from ..core.waiting import Result, Waiter
+from .driver import Dispatcher
+from .meta import Journey
+from .telemetry import Monitor
 
 MAX_PARKED = 10_000
 MIN_PARKED_PER_SITE = 64
@@ -80,7 +80,7 @@ class Lobby:
     def _park(self, request: Request, site: str) -> Callable[[], None]:
         self._parked[site] += 1
         self._total += 1
-        undo = _compat.park(self._crawler, request)
+        undo = park(self._crawler, request)
 
         def unpark() -> None:
             undo()

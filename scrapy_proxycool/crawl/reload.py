@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from twisted.python.failure import Failure
 
+from ..config import Config
+from ..core.endpoint import Endpoint
+from ..core.values import ConfigError
 from .clock import Timer, Worker
-from .config import Config
-from .core.endpoint import Endpoint
-from .core.values import ConfigError
-from .dispatcher import Dispatcher
-from .monitor import Monitor
+from .driver import Dispatcher
+from .telemetry import Monitor
 
 logger = logging.getLogger(__name__)
 
@@ -95,4 +95,4 @@ class Reloader:
 
 
 def _options(endpoint: Endpoint | None) -> object:
-    return endpoint and (endpoint.tags, endpoint.rotating, endpoint.max_concurrency)
+    return endpoint and endpoint.options

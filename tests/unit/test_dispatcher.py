@@ -7,7 +7,7 @@ from twisted.internet.task import Clock
 from scrapy_proxycool.core.outcome import SERVED
 from scrapy_proxycool.core.tickets import Block, Ticket, Trail
 from scrapy_proxycool.core.waiting import Waiter
-from scrapy_proxycool.dispatcher import Dispatcher
+from scrapy_proxycool.crawl.driver import Dispatcher
 
 
 class Desk:

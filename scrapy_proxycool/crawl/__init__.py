@@ -1,0 +1,1 @@
+"""Joins the core to a running Scrapy crawl."""

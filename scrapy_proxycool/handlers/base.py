@@ -1,0 +1,74 @@
+"""The adapter for a handler that reads `meta["proxy"]`, which the other adapters refine."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Hashable
+from functools import lru_cache
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.settings import BaseSettings
+
+from ..compat.departure import Fetch
+from ..core.endpoint import DEFAULT_PORTS, Endpoint
+from .transfer import Transfer
+
+
+@lru_cache(maxsize=1024)
+def _authorization(user: str, password: str, encoding: str) -> bytes:
+    try:
+        login = f"{user}:{password}".encode(encoding)
+    except UnicodeEncodeError:  # Scrapy's default, Latin-1, cannot spell every password
+        login = f"{user}:{password}".encode()
+    return b"Basic " + base64.b64encode(login)
+
+
+class Handler:
+    name = "a custom handler"
+    schemes = frozenset(DEFAULT_PORTS)
+    # Twisted needs a header. The others are given a URL, since they mangle a header's "/" or ":".
+    login_in_url = False
+    renders = False  # a browser, whose speed is not compared with plain requests'
+
+    def __init__(self, settings: BaseSettings) -> None:
+        self._encoding = settings.get("HTTPPROXY_AUTH_ENCODING") or "utf-8"
+
+    def carries(self, endpoint: Endpoint) -> bool:
+        return endpoint.scheme in self.schemes
+
+    def opts_out(self, request: Request) -> bool:
+        """Whether the request has a proxy of its own, in a place that only this handler reads."""
+        return False
+
+    def session_of(self, request: Request) -> Hashable | None:
+        """A key for requests whose state the handler keeps together."""
+        return None
+
+    def retire(self, label: str) -> None:
+        """Let go of whatever is kept for an endpoint that has cooled or left the list."""
+
+    def authorization(self, endpoint: Endpoint) -> bytes:
+        return _authorization(endpoint.user, endpoint.password, self._encoding)
+
+    async def send(self, transfer: Transfer, fetch: Fetch) -> Response:
+        """Download through the endpoint, whose login is on the request only meanwhile."""
+        request, endpoint = transfer.request, transfer.endpoint
+        request.meta["proxy"] = endpoint.url if self.login_in_url else endpoint.address
+        if not self.login_in_url and (endpoint.user or endpoint.password):
+            request.headers[b"Proxy-Authorization"] = self.authorization(endpoint)
+        try:
+            return await self.fetch(transfer, fetch)
+        finally:
+            request.meta["proxy"] = endpoint.address
+            request.headers.pop(b"Proxy-Authorization", None)
+
+    async def fetch(self, transfer: Transfer, fetch: Fetch) -> Response:
+        request = transfer.request
+        if not transfer.new_connection or b"Connection" in request.headers:
+            return await fetch(request)
+        request.headers[b"Connection"] = b"close"
+        try:
+            return await fetch(request)
+        finally:
+            del request.headers[b"Connection"]

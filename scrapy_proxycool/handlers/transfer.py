@@ -1,0 +1,35 @@
+"""One download as a handler's adapter sees it: what to send, and how far it has got."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from scrapy import Request
+
+from ..core.endpoint import Endpoint
+
+
+@dataclass(slots=True, eq=False)
+class Transfer:
+    request: Request
+    endpoint: Endpoint  # with any {session} filled in
+    timeout: float
+    now: Callable[[], float]
+    started: float
+    new_connection: bool = False
+    session: Hashable | None = None
+    # The rest is progress. Scrapy's signals supply it, or the adapter where a handler sends none.
+    first_byte: float | None = None
+    body_bytes: int = 0  # as they travelled, still compressed
+    extra_bytes: int = 0  # of whatever else the handler fetched for this request
+    answered_at: float | None = None  # when the network's part ended, if more work follows it
+
+    @property
+    def headers_at(self) -> float | None:
+        latency = self.request.meta.get("download_latency")
+        return self.first_byte if latency is None else self.started + latency
+
+    @property
+    def tunnelled(self) -> bool:
+        return self.request.url.startswith("https") or self.endpoint.scheme.startswith("socks")
