@@ -97,3 +97,4 @@ class Hit:
     start: float
     end: float = math.inf
     fault: Fault | None = None
+    quota: dict[str, str] = field(default_factory=dict)  # the headers that limits add to its page

@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Collection, Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from scrapy import Spider
 
 from .crawl import Crawl
 from .faults import Fault, Hit
+from .limits import Limit
+from .meter import MeteredProtocol, Traffic
 from .servers import Servers, self_signed_context
 
 PASSWORD = "lab-s3cret"
@@ -56,6 +58,7 @@ class Lab:
         self.script = script
         self.hosts = [f"127.0.{number // 250}.{number % 250 + 1}" for number in range(sites)]
         self._size = proxies
+        self._traffic = [Traffic() for _ in range(proxies)]
         self._rules: list[_Rule] = []
         self._started: float | None = None
         self._servers = Servers(self.now, self._decide, self._page, latency)
@@ -90,6 +93,11 @@ class Lab:
     def hits(self) -> list[Hit]:
         return list(self._servers.hits)
 
+    @property
+    def traffic(self) -> list[Traffic]:
+        """The bytes that have passed between each proxy and its clients."""
+        return [replace(each) for each in self._traffic]
+
     def url(self, path: str = "/", *, site: int = 0, scheme: str = "http") -> str:
         host = self.hosts[site]
         return f"{scheme}://{host}:{self._ports[host, scheme == 'https']}{path}"
@@ -112,9 +120,29 @@ class Lab:
         if fault.kind == "refuse":
             self._run(self._apply_refusal(rule))
 
+    def limit(
+        self,
+        requests: int,
+        seconds: float = 1.0,
+        *,
+        per: str = "address",
+        penalty: float = 0.0,
+        headers: str | None = None,
+        site: int | None = None,
+        start: float = 0.0,
+        until: float = math.inf,
+    ) -> None:
+        """Answer 429 past so many requests in so many seconds, per address, site or account."""
+        host = None if site is None else self.hosts[site]
+        limit = Limit(requests, seconds, per, penalty, headers, host, start, until)
+        # A request meets the proxy's limit before the site's.
+        self._servers.limits = sorted(
+            [*self._servers.limits, limit], key=lambda each: each.per != "account"
+        )
+
     def heal(self) -> None:
-        """Remove every fault given to `fail`."""
-        self._rules = []
+        """Remove every fault given to `fail`, and every limit."""
+        self._rules, self._servers.limits = [], []
         self._run(self._update_ports())
 
     def start(
@@ -199,8 +227,10 @@ class Lab:
                     listener.close()
                     self._listeners[index] = _bind(self._proxy_ports[index])
                 elif not closed and isinstance(listener, socket.socket):
-                    self._listeners[index] = await asyncio.start_server(
-                        partial(self._servers.proxy, index), sock=listener, backlog=512
+                    serve = partial(self._servers.proxy, index)
+                    protocol = partial(MeteredProtocol, serve, self._traffic[index])
+                    self._listeners[index] = await self._loop.create_server(
+                        protocol, sock=listener, backlog=512
                     )
 
     async def _close(self) -> None:

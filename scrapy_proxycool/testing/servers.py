@@ -23,6 +23,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from .faults import Fault, Hit
+from .limits import Limit
 
 _GONE = (OSError, ValueError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError)
 _HOP_HEADERS = ("proxy-authorization", "proxy-connection")
@@ -48,6 +49,7 @@ class Servers:
 
     def __post_init__(self) -> None:
         self.hits: list[Hit] = []
+        self.limits: list[Limit] = []
         self.site_ports: dict[bool, int] = {}  # by whether they speak TLS
         self._links: dict[object, _Link] = {}
         self._connections = itertools.count()
@@ -107,6 +109,7 @@ class Servers:
     async def _receive(
         self, link: _Link, reader: StreamReader, head: bytes = b""
     ) -> tuple[Hit, bytes]:
+        seen_by_proxy = not head
         head = head or await reader.readuntil(b"\r\n\r\n")
         first, *lines = head.decode("latin-1").split("\r\n")[:-2]
         method, target, _ = first.split(" ")
@@ -120,6 +123,9 @@ class Servers:
         site = urlsplit(f"//{headers.get('host', target)}").hostname or ""
         hit = Hit(link.proxy, link.login, link.connection, method, site, path, headers, self.now())
         hit.fault = self.decide(hit)
+        for limit in self.limits:
+            if not (hit.fault and hit.fault.at_proxy):
+                limit.apply(hit, seen_by_proxy=seen_by_proxy)
         return hit, body
 
     async def _play(self, hit: Hit, reader: StreamReader, writer: StreamWriter) -> bool:
@@ -148,8 +154,8 @@ class Servers:
         status, body = fault.status, fault.body
         if body is None and (body := self.page(hit)) is None:
             status, body = 404 if status == 200 else status, b""
-        headers = {"Content-Type": "text/html", "Content-Length": str(len(body)), **fault.headers}
-        head = _head(f"HTTP/1.1 {status} Lab", headers)
+        headers = {"Content-Type": "text/html", "Content-Length": str(len(body))}
+        head = _head(f"HTTP/1.1 {status} Lab", {**headers, **hit.quota, **fault.headers})
         if fault.kind in ("answer", "proxy_error"):
             writer.write(head + (b"" if hit.method == "HEAD" else body))
             return hit.headers.get("connection") != "close"
