@@ -1,0 +1,146 @@
+"""Crawls a world. It takes over the process's clocks and its reactor, so it can be done once."""
+
+from . import clock  # isort: skip
+
+import logging
+import random
+from collections import defaultdict
+
+import scrapy
+from scrapy.crawler import CrawlerProcess
+from scrapy.settings import default_settings
+from scrapy.utils.misc import load_object
+
+from scrapy_proxycool import signals
+from scrapy_proxycool.crawl import wiring
+
+from .network import Network
+from .trace import Change, Ending
+
+SETTINGS = {
+    "ASYNCIO_EVENT_LOOP": f"{clock.__name__}.Loop",
+    # Nothing may open a socket or read the machine.
+    "DOWNLOAD_HANDLERS": {
+        **dict.fromkeys(default_settings.DOWNLOAD_HANDLERS_BASE),
+        "http": Network,
+        "https": Network,
+    },
+    "EXTENSIONS_BASE": {"scrapy.extensions.corestats.CoreStats": 0},
+    "LOG_ENABLED": False,  # the trace has a handler of its own
+    "LOG_VERSIONS": [],
+}
+
+# Imported before the fork, once for all worlds.
+for path in [
+    *default_settings.DOWNLOADER_MIDDLEWARES_BASE,
+    *default_settings.SPIDER_MIDDLEWARES_BASE,
+    default_settings.DUPEFILTER_CLASS,
+    default_settings.ROBOTSTXT_PARSER,
+    default_settings.SCHEDULER,
+    default_settings.SCHEDULER_MEMORY_QUEUE,
+    default_settings.SCHEDULER_PRIORITY_QUEUE,
+    "twisted.internet.asyncioreactor.AsyncioSelectorReactor",
+]:
+    load_object(path)
+
+
+def proxycool(world):
+    return {
+        **world.settings,
+        "ADDONS": {"scrapy_proxycool.Addon": 500},
+        "PROXYCOOL_PROXIES": [{"url": proxy.url, **proxy.options} for proxy in world.proxies],
+    }
+
+
+def rotating(world):
+    """scrapy-rotating-proxies. It gives each proxy a slot, so a slot's limits serve for a route."""
+    setting = world.settings.get
+    return {
+        **world.settings,
+        "DOWNLOADER_MIDDLEWARES": {
+            "rotating_proxies.middlewares.RotatingProxyMiddleware": 610,
+            "rotating_proxies.middlewares.BanDetectionMiddleware": 620,
+        },
+        "ROTATING_PROXY_LIST": [proxy.url for proxy in world.proxies],
+        "DOWNLOAD_DELAY": setting("PROXYCOOL_ROUTE_DELAY", setting("DOWNLOAD_DELAY")),
+        "CONCURRENT_REQUESTS_PER_DOMAIN": setting(
+            "PROXYCOOL_ROUTE_CONCURRENCY", setting("CONCURRENT_REQUESTS_PER_DOMAIN")
+        ),
+    }
+
+
+CONTENDERS = {"proxycool": proxycool, "rotating": rotating}
+
+
+class WorldSpider(scrapy.Spider):
+    """It goes on from a page however that ended, so that one loss counts as one."""
+
+    name = "world"
+
+    async def start(self):
+        self.crawler.signals.connect(self.state_changed, signals.state_changed)
+        self.crawler.signals.connect(self.session_moved, signals.session_moved)
+        self.pages = {page.url: page for page in self.trace.world.pages}
+        self.children = defaultdict(list)
+        for page in self.pages.values():
+            self.children[page.parent].append(page)
+        for request in self.requests_after(None):
+            yield request
+
+    def requests_after(self, parent):
+        for page in self.children.pop(parent, ()):
+            yield scrapy.Request(
+                page.url,
+                method=page.method,
+                errback=self.failed,
+                cb_kwargs={"url": page.url},
+                meta={"proxycool": {"session": page.session}} if page.session else None,
+            )
+
+    def parse(self, response, url):
+        return self.ended(url, body=response.body)
+
+    def failed(self, failure):
+        self.trace.exceptions.append(failure.value)
+        return self.ended(failure.request.cb_kwargs["url"], error=failure.type.__name__)
+
+    def ended(self, url, **result):
+        self.trace.endings.append(Ending(self.pages[url], clock.now(), **result))
+        return self.requests_after(self.pages[url])
+
+    def state_changed(self, transition):
+        address = transition.endpoint and transition.endpoint.partition("#")[0]
+        self.trace.changes.append(Change(clock.now(), address, transition.site, transition.new))
+
+    def session_moved(self, session):
+        self.trace.session_moves[session] += 1
+
+    def closed(self, reason):
+        self.trace.close_reason = reason
+
+
+class Log(logging.Handler):
+    def __init__(self, trace):
+        super().__init__()
+        self.trace = trace
+        self.setFormatter(logging.Formatter("%(levelname)s [%(name)s] %(message)s"))
+
+    def emit(self, record):
+        self.trace.log.append(f"{clock.now():9.3f} {self.format(record)}")
+        if record.exc_info:
+            self.trace.exceptions.append(record.exc_info[1])
+
+
+def crawl(trace, seed, contender):
+    random.seed(seed)  # Scrapy's, for the jitter in its delays
+    wiring.Random = lambda: random.Random(seed)
+    logging.root.addHandler(Log(trace))
+    logging.root.setLevel(logging.DEBUG)
+    settings = {**SETTINGS, **CONTENDERS[contender](trace.world)}
+    process = CrawlerProcess(settings)
+    errors = []
+    process.crawl(WorldSpider, trace=trace).addErrback(errors.append)
+    if not errors:
+        process.start(install_signal_handlers=False)
+    for failure in errors:
+        trace.close_reason = repr(failure.value)

@@ -1,0 +1,1 @@
+"""What can go wrong, by the party at fault."""

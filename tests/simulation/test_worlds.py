@@ -1,0 +1,29 @@
+"""The quick set. `python benchmarks/simulate.py` runs thousands more."""
+
+import pytest
+
+from .kinds import KINDS
+from .run import run
+
+QUICK = [(kind, 0) for kind in KINDS] + [("mixed", seed) for seed in range(1, 6)]
+
+
+@pytest.mark.parametrize(("kind", "seed"), QUICK)
+def test_the_rules_hold(kind, seed):
+    result = run(kind, seed)
+    assert not result.breaches, f"{result}\npython benchmarks/simulate.py {kind} --replay {seed}"
+
+
+def test_a_seed_replays_exactly():
+    def downloads(seed):
+        return [line for line in run("cold_start", seed, story=True).story if " NETWORK " in line]
+
+    first = downloads(1)
+    assert len(first) > 100
+    assert downloads(1) == first
+
+
+def test_a_world_is_cut_off_at_its_cpu_limit():
+    result = run("healthy", 0, cpu_limit=0.01)
+    assert not result.finished
+    assert result.breaches["the_crawl_finishes"] == ["it ended with the CPU limit of 0.01s"]
