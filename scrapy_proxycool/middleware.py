@@ -17,6 +17,7 @@ from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
 
 from . import signals
+from .compat import guard
 from .compat.departure import Fetch, intercept_downloads
 from .compat.slots import in_downloader
 from .config import is_enabled
@@ -54,7 +55,8 @@ class ProxyCoolMiddleware:
         self._retries = Retries(crawler, self.runtime, self._robots)
         self._journeys: WeakKeyDictionary[Request, Journey] = WeakKeyDictionary()
         self._sent_home: WeakSet[Request] = WeakSet()
-        self._intercepting = False
+        self.runtime.selfcheck.add("give requests their proxies", intercept_downloads, self._send)
+        self.runtime.dispatcher.pool.queued = self._queued_tickets
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self | Misconfigured:
@@ -67,12 +69,6 @@ class ProxyCoolMiddleware:
                 raise ConfigError(str(error)) from None
             return Misconfigured(error)
 
-    def _intercept(self) -> None:
-        """Done for the first request, since one may come before our turn at `spider_opened`."""
-        intercept_downloads(self.crawler, self._send)
-        self.runtime.dispatcher.pool.queued = self._queued_tickets
-        self._intercepting = True
-
     def _queued_tickets(self) -> list[Ticket]:
         journeys = map(self._journeys.get, in_downloader(self.crawler))
         return [each.ticket for each in journeys if each and each.ticket and not each.ticket.serial]
@@ -80,9 +76,9 @@ class ProxyCoolMiddleware:
     async def process_request(
         self, request: Request, spider: Spider | None = None
     ) -> Request | None:
-        if not self._intercepting:
-            self._intercept()
         runtime = self.runtime
+        if not runtime.selfcheck.passed:
+            await runtime.selfcheck.run()
         journey = intake.begin(request, runtime.config, runtime.journeys)
         if journey is None:
             self._journeys.pop(request, None)
@@ -104,6 +100,7 @@ class ProxyCoolMiddleware:
             return await self._defer(request, journey, behind_others=False)
         journey.ticket = ticket
         self._journeys[request] = journey
+        guard.hold(request)
         return None
 
     async def _defer(
@@ -146,7 +143,7 @@ class ProxyCoolMiddleware:
         except BaseException:
             runtime.dispatcher.release(ticket)
             raise
-        journey.proxy = request.meta.get("proxy")
+        journey.proxy = download.transfer.endpoint.address
         outcome = journey.reading.outcome
         runtime.record(journey, outcome, runtime.dispatcher.report(ticket, outcome))
         if isinstance(result, Exception):
@@ -159,6 +156,7 @@ class ProxyCoolMiddleware:
         journey = self._journeys.pop(request, None)
         if journey is None or journey.reading is None:
             self._never_sent(journey)
+            guard.release(request)
             self.runtime.journeys.take_record(request)  # a copied one would pass for provenance
         elif retry := self._retries.after(request, journey, response):
             return retry
@@ -174,6 +172,7 @@ class ProxyCoolMiddleware:
         journey = self._journeys.pop(request, None)
         if journey is None or journey.reading is None:
             self._never_sent(journey)
+            guard.release(request, exception)
             if journey and isinstance(exception, _TicketWithdrawn):
                 return self._retries.defer(request, journey, behind_others=False)
         elif retry := self._retries.after(request, journey, None):

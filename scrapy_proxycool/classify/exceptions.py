@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from scrapy.http import Headers
 
@@ -45,6 +46,18 @@ _UNKNOWN_NAME = {"CannotResolveHostError", "DNSLookupError", "gaierror"}
 _TIMEOUT = {"DownloadTimeoutError", "TimeoutError", "Timeout"}
 _NO_CONNECTION = {"ConnectError", "ClientProxyConnectionError", "DownloadConnectionRefusedError"}
 _HANDSHAKE = {"ClientConnectorError", "DownloadConnectionRefusedError"}
+# These come from a connection that was ready for the request, whatever else the chain holds.
+_AFTER_SENDING = {
+    "ReadError",
+    "ReadTimeout",
+    "RemoteDisconnected",
+    "RemoteProtocolError",
+    "RequestTransmissionFailed",
+    "ResponseFailed",
+    "ServerDisconnectedError",
+    "WriteError",
+    "WriteTimeout",
+}
 
 _TUNNEL_STATUS = re.compile(
     r"\[\{'status': (\d{3}), 'reason': (?:bytearray\()?b.([^'\"]*)"
@@ -54,7 +67,8 @@ _SOCKS_LOGIN = re.compile(
     r"Invalid username/password|NO ACCEPTABLE METHODS|User was rejected|No authentication method"
 )
 _SOCKS_UNREACHABLE = re.compile(r"could not connect|complete SOCKS\w* connection")
-_HANDSHAKE_TEXT = re.compile(r"certificate|handshake|wrong version|protocol version|record layer")
+# Not "wrong version number" or "record layer failure", which garbage causes at any time.
+_HANDSHAKE_TEXT = re.compile(r"certificate|handshake|protocol version")
 
 _IN_PLAIN_WORDS = {
     "ConnectionDone": "connection closed",
@@ -66,7 +80,7 @@ _IN_PLAIN_WORDS = {
 
 # libcurl's error numbers
 _CURL_BAD_URL, _CURL_PROXY_NAME, _CURL_SITE_NAME, _CURL_NO_CONNECTION = 3, 5, 6, 7
-_CURL_TLS, _CURL_PROXY = (35, 60), 97
+_CURL_TLS, _CURL_TOO_LARGE, _CURL_PROXY = (35, 60), 63, 97
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
@@ -86,14 +100,32 @@ def _class_names(error: BaseException) -> set[str]:
 
 
 def classify_exception(error: Exception, *, in_body: bool) -> Outcome:
-    outer, chain = _class_names(error), list(causes(error))
+    chain = list(causes(error))
     names = set().union(*map(_class_names, chain))
+    outcome = _classify(chain, names, in_body=in_body)
+    if outcome.reach is not Reach.SITE and (in_body or _sent_earlier(error, names, outcome)):
+        return replace(outcome, reach=Reach.SITE)
+    return outcome
+
+
+def _sent_earlier(error: Exception, names: set[str], outcome: Outcome) -> bool:
+    """Whether the connection that failed was a second one, after a redirect or a fallback."""
+    if getattr(getattr(error, "response", None), "redirect_count", 0):
+        return True
+    if outcome.phase is Phase.TLS:  # Twisted reports a failed handshake as a failed response
+        names = names - {"ResponseFailed", "RequestTransmissionFailed"}
+    return bool(names & _AFTER_SENDING)
+
+
+def _classify(chain: list[BaseException], names: set[str], *, in_body: bool) -> Outcome:
+    error = chain[0]
+    outer = _class_names(error)
     curl = getattr(error, "code", None) if "CurlError" in outer else None
     if (
         outer & _NOT_THE_PATH
         or not outer & _NETWORK
         or "InvalidURL" in names
-        or curl == _CURL_BAD_URL
+        or curl in (_CURL_BAD_URL, _CURL_TOO_LARGE)
     ):
         return NOTHING
     if refusal := _refusal(chain, curl):
@@ -137,7 +169,8 @@ def _refusal(chain: list[BaseException], curl: int | None) -> Outcome | None:
         # A plain ClientResponseError invents its status.
         if "ClientHttpProxyError" in names:
             return refused_tunnel(error.status, error.message, Headers(list(headers.items())))  # type: ignore[attr-defined]
-        if match := _TUNNEL_STATUS.search(text):
+        # Other errors may quote what the site sent.
+        if names & {"TunnelError", "CurlError"} and (match := _TUNNEL_STATUS.search(text)):
             return refused_tunnel(
                 int(match[1] or match[3]), match[2] or "", Headers(list(headers.items()))
             )

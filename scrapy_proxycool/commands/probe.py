@@ -10,16 +10,17 @@ from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
-from scrapy import Request, Spider, signals
+from scrapy import Request, Spider
 from scrapy.commands import ScrapyCommand
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..classify.classifier import Classifier
-from ..compat.connections import tidy_connections
+from ..compat import guard
 from ..compat.departure import Fetch, intercept_downloads
 from ..compat.environment import take_environment_proxy
+from ..compat.selfcheck import SelfCheck
 from ..config import PRIORITY, Config
 from ..core.endpoint import Endpoint
 from ..core.ledger import Ledger
@@ -31,6 +32,7 @@ from ..crawl.clock import ReactorClock
 from ..crawl.download import Transport, download_timeout
 from ..crawl.intake import site_of
 from ..crawl.watchdog import Download
+from ..errors import CannotCarry
 from .common import config_of, load_spider, print_json, print_table
 
 _KEY = "_proxycool_probe"
@@ -75,24 +77,31 @@ class _SurveyMiddleware:
 
     def __init__(self, crawler: Crawler) -> None:
         assert crawler.spider
-        self._crawler = crawler
         self._survey: _Survey = crawler.spider.proxycool_survey  # type: ignore[attr-defined]
         self._clock = ReactorClock()
         classifier = Classifier(crawler, self._survey.config.hooks)
         self._transport = Transport(crawler, self._clock, Ledger(Random()), classifier)
-        crawler.signals.connect(self._intercept, signals.spider_opened)
+        self._selfcheck = SelfCheck(crawler, stops_start=False)
+        self._selfcheck.add("give requests their proxies", intercept_downloads, self._send)
+        self._survey.config.handlers.add_hooks(self._selfcheck)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> _SurveyMiddleware:
         return cls(crawler)
 
-    def _intercept(self) -> None:
-        intercept_downloads(self._crawler, self._send)
-        tidy_connections(self._crawler)
+    async def process_request(self, request: Request, spider: Spider | None = None) -> None:
+        await self._selfcheck.run()
+        take_environment_proxy(request)
+        guard.hold(request)
+
+    def process_exception(
+        self, request: Request, exception: Exception, spider: Spider | None = None
+    ) -> None:
+        if isinstance(exception, CannotCarry | ConfigError):
+            self._survey.problem = str(exception)
 
     async def _send(self, request: Request, fetch: Fetch) -> Response:
         config, endpoint = self._survey.config, self._survey.endpoints[request.meta[_KEY]]
-        take_environment_proxy(request)
         handler = config.handlers.for_request(request, urlparse_cached(request).scheme)
         assert handler
         if endpoint.scheme not in handler.schemes:

@@ -9,18 +9,21 @@ from scrapy.crawler import Crawler
 from scrapy.utils.defer import deferred_from_coro
 
 from .engine import engine_of
+from .selfcheck import override
 
 
 def before_closing(crawler: Crawler, callback: Callable[[], None]) -> None:
     """`spider_closed` comes only after every request has ended, too late for those that wait."""
-    slot = engine_of(crawler)._slot
-    close = slot.close
 
-    def notify_and_close() -> Any:
-        callback()
-        return close()
+    def wrap(close: Callable[[], Any]) -> Callable[[], Any]:
+        def notify_and_close() -> Any:
+            callback()
+            return close()
 
-    slot.close = notify_and_close
+        return notify_and_close
+
+    engine = engine_of(crawler)
+    override(engine._slot, "close", wrap, engine)
 
 
 def close_spider(crawler: Crawler, reason: str) -> None:

@@ -11,7 +11,11 @@ from scrapy.settings import BaseSettings, Settings
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
-_AIOHTTP_HANDLER = "scrapy.core.downloader.handlers._aiohttp.AiohttpDownloadHandler"
+# The last that exists is the default without a reactor.
+_REACTORLESS_HANDLERS = (
+    "scrapy.core.downloader.handlers._httpx.HttpxDownloadHandler",
+    "scrapy.core.downloader.handlers._aiohttp.AiohttpDownloadHandler",
+)
 
 
 def component_classes(settings: BaseSettings, name: str) -> list[type]:
@@ -25,8 +29,9 @@ def handler_class(settings: BaseSettings, scheme: str) -> type | None:
     path = settings.getwithbase("DOWNLOAD_HANDLERS").get(scheme)
     reactorless = not settings.getbool("TWISTED_REACTOR_ENABLED", True)
     if reactorless and scheme not in settings.getdict("DOWNLOAD_HANDLERS"):
-        with suppress(ImportError):  # the crawler makes this swap only as it starts
-            path = load_object(_AIOHTTP_HANDLER)
+        for each in _REACTORLESS_HANDLERS:
+            with suppress(ImportError):  # the crawler makes this swap only as it starts
+                path = load_object(each)
     return load_object(path) if path else None
 
 

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import contextvars
-from typing import Any
+from typing import Any, Protocol
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from twisted.internet.endpoints import HostnameEndpoint, TCP4ClientEndpoint
 from twisted.web.client import HTTPConnectionPool
 
 from .departure import Fetch
-from .engine import engine_of
+from .engine import download_handler
+from .selfcheck import HookFailed
 
 MAX_IDLE_CONNECTIONS = 256
 
 
-_wants_new_connection = contextvars.ContextVar("wants_new_connection", default=False)
+class ConnectionUse(Protocol):
+    new_connection: bool  # asks for a connection for this request alone
+    connected: bool  # set once a connection has been opened for it
+
+
+_use: contextvars.ContextVar[ConnectionUse | None] = contextvars.ContextVar("use", default=None)
 
 
 class TunnelClosed(ConnectionError):
@@ -27,9 +34,22 @@ class _TidyConnectionPool(HTTPConnectionPool):
     """The default handler's pool, made fit for thousands of proxies that often fail."""
 
     def getConnection(self, key: Any, endpoint: Any) -> Any:
-        return super().getConnection(None if _wants_new_connection.get() else key, endpoint)
+        use = _use.get()
+        return super().getConnection(None if use and use.new_connection else key, endpoint)
 
     def _newConnection(self, key: Any, endpoint: Any) -> Any:
+        use = _use.get()
+        if use and isinstance(endpoint, HostnameEndpoint) and ":" in endpoint._hostText:
+            endpoint = _without_lookup(endpoint)
+
+        def note(protocol: Any) -> Any:
+            if use:
+                use.connected = True
+            return protocol
+
+        return self._connect(key, endpoint).addCallback(note)
+
+    def _connect(self, key: Any, endpoint: Any) -> Any:
         if not hasattr(endpoint, "requestTunnel"):
             return super()._newConnection(key, endpoint)
         request_tunnel, transports = endpoint.requestTunnel, []
@@ -71,18 +91,27 @@ class _TidyConnectionPool(HTTPConnectionPool):
             self._connections = {key: idle for key, idle in self._connections.items() if idle}
 
 
-async def on_new_connection(fetch: Fetch, request: Request) -> Response:
-    """Have the default handler open a connection for this request alone."""
-    _wants_new_connection.set(True)
+def _without_lookup(endpoint: Any) -> Any:
+    """Scrapy's default resolver fails on an IPv6 address, which connectTCP takes as it is."""
+    host, port = endpoint._hostText, endpoint._port
+    return TCP4ClientEndpoint(
+        endpoint._reactor, host, port, endpoint._timeout, endpoint._bindAddress
+    )
+
+
+async def fetch_pooled(fetch: Fetch, request: Request, use: ConnectionUse) -> Response:
+    _use.set(use)
     try:
         return await fetch(request)
     finally:
-        _wants_new_connection.set(False)
+        _use.set(None)
 
 
 def tidy_connections(crawler: Crawler) -> None:
     for scheme in ("http", "https"):
-        handler = engine_of(crawler).downloader.handlers._get_handler(scheme)
+        handler = download_handler(crawler, scheme)
         pool = getattr(handler, "_pool", None)
         if type(pool) is HTTPConnectionPool:
             pool.__class__ = _TidyConnectionPool
+        elif type(handler).__name__ == "HTTP11DownloadHandler" and pool is None:
+            raise HookFailed("the default handler has no _pool")

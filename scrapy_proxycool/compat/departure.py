@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, TypeAlias
 
 from scrapy import Request
@@ -11,6 +12,7 @@ from scrapy.http import Response
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 
 from .engine import engine_of
+from .selfcheck import override
 
 Fetch: TypeAlias = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -23,16 +25,30 @@ def intercept_downloads(
     Middleware hooks run before that queue, where a request can sit for minutes, and offer no way to
     abandon a download. Scrapy has no public hook here.
     """
+
+    def wrap_coroutine(fetch: Fetch) -> Fetch:
+        return lambda request: send(request, fetch)
+
+    def wrap_deferred(download: Any) -> Any:
+        fetch = _awaiting(crawler, download)
+        return lambda request, spider: deferred_from_coro(send(request, fetch))
+
+    downloader = engine_of(crawler).downloader
+    if hasattr(downloader.handlers, "download_request_async"):
+        override(downloader.handlers, "download_request_async", wrap_coroutine, downloader)
+    else:
+        override(downloader.handlers, "download_request", wrap_deferred, downloader)
+
+
+def unhooked_fetch(crawler: Crawler) -> Fetch:
     handlers = engine_of(crawler).downloader.handlers
     if hasattr(handlers, "download_request_async"):
-        download = handlers.download_request_async
-        handlers.download_request_async = lambda request: send(request, download)
-    else:
-        original = handlers.download_request
+        return partial(type(handlers).download_request_async, handlers)
+    return _awaiting(crawler, partial(type(handlers).download_request, handlers))
 
-        async def deferred_download(request: Request) -> Response:
-            return await maybe_deferred_to_future(original(request, crawler.spider))  # type: ignore[no-any-return]
 
-        handlers.download_request = lambda request, spider: deferred_from_coro(
-            send(request, deferred_download)
-        )
+def _awaiting(crawler: Crawler, download: Any) -> Fetch:
+    async def fetch(request: Request) -> Response:
+        return await maybe_deferred_to_future(download(request, crawler.spider))  # type: ignore[no-any-return]
+
+    return fetch

@@ -15,6 +15,7 @@ from scrapy import Request
 from scrapy.http import Response
 
 from ..classify.classifier import Reading
+from ..compat import guard
 from ..core.outcome import Sign
 from ..core.states import Cause, Phase
 from ..core.tickets import Need, Ticket, Trail
@@ -89,11 +90,11 @@ class Journeys:
     @staticmethod
     def take_record(request: Request) -> dict[str, Any] | None:
         """Clear all that an earlier attempt left on the request; return the record if it is its."""
+        guard.release(request)
         record: dict[str, Any] | None = request.meta.pop(KEY, None)
         if record is None:
             return None
-        if record["proxy"] and request.meta.get("proxy") == record["proxy"]:
-            del request.meta["proxy"]
+        guard.drop_proxy(request, record["proxy"])
         if "resume" in record:
             request.priority, request.dont_filter = record["resume"]
             return record

@@ -10,8 +10,8 @@ from scrapy.crawler import Crawler
 
 from ..classify.classifier import Classifier
 from ..compat.closing import before_closing, close_spider
-from ..compat.connections import tidy_connections
 from ..compat.robots import share_robots_parser
+from ..compat.selfcheck import SelfCheck
 from ..config import Config
 from ..core.blame import Verdict
 from ..core.outcome import SERVED, Outcome, Sign
@@ -56,6 +56,11 @@ class Runtime:
                 store = open_store(config.store, config.namespace)
             self.sync = StoreSync(store, self.dispatcher, config.policies)
         self._reloader: Reloader | None = None
+        self.selfcheck = SelfCheck(crawler, stops_start=not self.check)
+        self.selfcheck.add(
+            "notice the spider closing", before_closing, self.dispatcher.begin_closing
+        )
+        config.handlers.add_hooks(self.selfcheck)
         crawler.signals.connect(self._start, signals.spider_opened)
         crawler.signals.connect(self._stop, signals.spider_closed)
 
@@ -93,8 +98,7 @@ class Runtime:
             self.sync.count(ticket, outcome)
 
     async def _start(self) -> None:
-        before_closing(self._crawler, self.dispatcher.begin_closing)
-        tidy_connections(self._crawler)
+        self.config.handlers.announce()
         share_robots_parser(self._crawler)
         if self.sync:
             await self.sync.start()

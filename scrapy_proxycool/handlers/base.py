@@ -11,28 +11,40 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from ..compat.departure import Fetch
-from ..core.endpoint import DEFAULT_PORTS, Endpoint
+from ..compat.replays import limit_replays, may_replay
+from ..compat.selfcheck import SelfCheck
+from ..core.endpoint import DEFAULT_PORTS, DIRECT, Endpoint
 from .transfer import Transfer
+
+_SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+
+
+def _login(user: str, password: str, encoding: str) -> tuple[bytes, bytes]:
+    try:
+        return user.encode(encoding), password.encode(encoding)
+    except UnicodeEncodeError:  # Scrapy's default, Latin-1, cannot spell every password
+        return user.encode(), password.encode()
 
 
 @lru_cache(maxsize=1024)
 def _authorization(user: str, password: str, encoding: str) -> bytes:
-    try:
-        login = f"{user}:{password}".encode(encoding)
-    except UnicodeEncodeError:  # Scrapy's default, Latin-1, cannot spell every password
-        login = f"{user}:{password}".encode()
-    return b"Basic " + base64.b64encode(login)
+    return b"Basic " + base64.b64encode(b":".join(_login(user, password, encoding)))
 
 
 class Handler:
     name = "a custom handler"
-    schemes = frozenset(DEFAULT_PORTS)
+    schemes = frozenset({*DEFAULT_PORTS, DIRECT.scheme})
+    refusal: str | None = None  # why it can use no proxy at all, and what to do
     # Twisted needs a header. The others are given a URL, since they mangle a header's "/" or ":".
     login_in_url = False
     renders = False  # a browser, whose speed is not compared with plain requests'
 
     def __init__(self, settings: BaseSettings) -> None:
         self._encoding = settings.get("HTTPPROXY_AUTH_ENCODING") or "utf-8"
+
+    def add_hooks(self, selfcheck: SelfCheck, scheme: str) -> None:
+        """Ask for what this adapter needs of the running handler for that scheme."""
+        selfcheck.add("keep unsafe requests from being replayed", limit_replays, scheme)
 
     def carries(self, endpoint: Endpoint) -> bool:
         return endpoint.scheme in self.schemes
@@ -48,19 +60,30 @@ class Handler:
     def retire(self, label: str) -> None:
         """Let go of whatever is kept for an endpoint that has cooled or left the list."""
 
+    def login(self, endpoint: Endpoint) -> tuple[bytes, bytes]:
+        return _login(endpoint.user, endpoint.password, self._encoding)
+
+    def proxy_url(self, endpoint: Endpoint) -> str:
+        return endpoint.url if self.login_in_url else endpoint.address
+
     def authorization(self, endpoint: Endpoint) -> bytes:
         return _authorization(endpoint.user, endpoint.password, self._encoding)
 
     async def send(self, transfer: Transfer, fetch: Fetch) -> Response:
         """Download through the endpoint, whose login is on the request only meanwhile."""
         request, endpoint = transfer.request, transfer.endpoint
-        request.meta["proxy"] = endpoint.url if self.login_in_url else endpoint.address
-        if not self.login_in_url and (endpoint.user or endpoint.password):
+        direct = endpoint.is_direct
+        request.meta["proxy"] = None if direct else self.proxy_url(endpoint)
+        if direct:
+            request.headers.pop(b"Proxy-Authorization", None)
+        elif not self.login_in_url and (endpoint.user or endpoint.password):
             request.headers[b"Proxy-Authorization"] = self.authorization(endpoint)
+        may_replay.set(request.method in _SAFE_METHODS)
         try:
             return await self.fetch(transfer, fetch)
         finally:
-            request.meta["proxy"] = endpoint.address
+            may_replay.set(True)
+            request.meta["proxy"] = None if direct else endpoint.address
             request.headers.pop(b"Proxy-Authorization", None)
 
     async def fetch(self, transfer: Transfer, fetch: Fetch) -> Response:
@@ -72,3 +95,4 @@ class Handler:
             return await fetch(request)
         finally:
             del request.headers[b"Connection"]
+            transfer.connected = transfer.headers_at is not None

@@ -23,6 +23,8 @@ class Transfer:
     first_byte: float | None = None
     body_bytes: int = 0  # as they travelled, still compressed
     extra_bytes: int = 0  # of whatever else the handler fetched for this request
+    counted_bytes: int | None = None  # the HTTP of both directions, if the handler counts it
+    connected: bool = False  # known to have opened a tunnel or a TLS connection of its own
     answered_at: float | None = None  # when the network's part ended, if more work follows it
 
     @property
@@ -32,4 +34,6 @@ class Transfer:
 
     @property
     def tunnelled(self) -> bool:
-        return self.request.url.startswith("https") or self.endpoint.scheme.startswith("socks")
+        """Whether no proxy can read the request, or answer in the site's place."""
+        scheme = self.endpoint.scheme
+        return self.request.url.startswith("https") or scheme.startswith(("socks", "direct"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from scrapy.http import Response
 
-from ..compat.connections import on_new_connection
+from ..compat.connections import fetch_pooled
 from ..compat.departure import Fetch
 from .base import Handler
 from .transfer import Transfer
@@ -13,9 +13,7 @@ from .transfer import Transfer
 class TwistedHandler(Handler):
     name = "Scrapy's default handler"
     # It could send plain http to an https:// proxy, but cannot tunnel through one.
-    schemes = frozenset({"http"})
+    schemes = frozenset({"direct", "http"})
 
     async def fetch(self, transfer: Transfer, fetch: Fetch) -> Response:
-        if transfer.new_connection:
-            return await on_new_connection(fetch, transfer.request)
-        return await fetch(transfer.request)
+        return await fetch_pooled(fetch, transfer.request, transfer)

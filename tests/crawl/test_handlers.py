@@ -2,10 +2,10 @@
 
 import re
 import sys
-from importlib.util import find_spec
 
 import pytest
 from programs import Microsocks, Squid, Tinyproxy, closed_port
+from setups import META, SETUPS
 from spiders import (
     LONG,
     QUICK,
@@ -22,22 +22,6 @@ from spiders import (
 from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.testing import Fault, Lab
 
-
-def using(path):
-    return {"DOWNLOAD_HANDLERS": {"http": path, "https": path}}
-
-
-SETUPS = {
-    "default": {},
-    "no-asyncio": {"TWISTED_REACTOR": "twisted.internet.selectreactor.SelectReactor"},
-    "impersonate": using("scrapy_impersonate.ImpersonateDownloadHandler"),
-}
-if find_spec("scrapy.core.downloader.handlers._aiohttp"):
-    SETUPS["aiohttp"] = using("scrapy.core.downloader.handlers._aiohttp.AiohttpDownloadHandler")
-    SETUPS["httpx"] = using("scrapy.core.downloader.handlers._httpx.HttpxDownloadHandler")
-    SETUPS["no-reactor"] = {"TWISTED_REACTOR_ENABLED": False}
-# The other handlers ignore these keys.
-META = {"impersonate": "chrome", "impersonate_args": {"verify": False}}
 PASSWORD = "s3cr%2Ft%3A%40"
 
 every_setup = pytest.mark.parametrize("setup", SETUPS)

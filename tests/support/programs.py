@@ -1,11 +1,14 @@
 """Real servers on loopback. A test that needs one skips if it is not installed."""
 
 import os
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -149,3 +152,25 @@ class Squid(Server):
     def __exit__(self, *exc_info):
         super().__exit__()
         self.own_folder.cleanup()
+
+
+@contextmanager
+def ipv6_relay(port):
+    """A port on ::1 that leads to that port on 127.0.0.1."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as upstream:
+                peers = {self.request: upstream, upstream: self.request}
+                while data := (source := select.select(peers, [], [])[0][0]).recv(65536):
+                    peers[source].sendall(data)
+
+    class Listener(socketserver.ThreadingTCPServer):
+        address_family, daemon_threads = socket.AF_INET6, True
+
+    with Listener(("::1", 0), Relay) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
