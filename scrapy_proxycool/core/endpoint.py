@@ -6,8 +6,10 @@ import hashlib
 import ipaddress
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import Any, Final
 from urllib.parse import quote, unquote
 
 from .values import ConfigError
@@ -24,6 +26,7 @@ DEFAULT_PORTS = {
 NO_TAGS: frozenset[str] = frozenset()
 GIGABYTE = 10**9
 _LIMITS_AND_PRICES = ("max_concurrency", "max_rate", "price_per_gb", "price_per_request")
+_OPTIONS = attrgetter("tags", "rotating", *_LIMITS_AND_PRICES)
 
 _URL = re.compile(
     r"(?:(?P<scheme>[A-Za-z][A-Za-z0-9]*)://)?(?:(?P<login>.*)@)?"
@@ -32,26 +35,42 @@ _URL = re.compile(
 )
 _HOST_NAME = re.compile(r"(?:[\w-]|\{session\})+(?:\.(?:[\w-]|\{session\})+)*\.?", re.ASCII)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_OCTET = r"(?:1[0-9][0-9]|2[0-4][0-9]|25[0-5]|[1-9][0-9]|[0-9])"
 _IPV4 = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}", re.ASCII)
+# Parts of a URL that are valid and normal as they stand, and that nothing else can be taken for.
+_WORD = "[A-Za-z0-9_.~+=!*$&{}-]"
+PLAIN = {
+    "scheme": rf"(?:(?P<scheme>{'|'.join(DEFAULT_PORTS)})://|)",
+    "login": rf"(?P<user>{_WORD}+):(?![0-9]{{1,5}}(?!{_WORD}))(?P<password>{_WORD}*)",
+    "address": (
+        rf"(?P<host>{_OCTET}\.{_OCTET}\.{_OCTET}\.{_OCTET}|(?:[a-z0-9-]{{1,40}}\.){{1,5}}[a-z]{{1,40}})"
+        r":(?P<port>[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3})"
+    ),
+}
+PLAIN_URL = re.compile("{scheme}(?:{login}@|){address}".format_map(PLAIN))
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+class BrokenLogin(ConfigError):
+    """The address is a proxy's, but the login is not text."""
+
+
+# Final rather than frozen, which takes three times as long to build, for lists of a million.
+@dataclass(slots=True, repr=False, unsafe_hash=True)
 class Endpoint:
     """One proxy URL, login included."""
 
-    scheme: str
-    host: str
-    port: int
-    user: str = ""
-    password: str = ""
-    tags: frozenset[str] = field(default=NO_TAGS, compare=False)
-    rotating: bool = field(default=False, compare=False)
-    max_concurrency: int | None = field(default=None, compare=False)
-    max_rate: float | None = field(default=None, compare=False)
-    price_per_gb: float = field(default=0.0, compare=False)
-    price_per_request: float = field(default=0.0, compare=False)
-    label: str = field(default="", compare=False)
+    scheme: Final[str]
+    host: Final[str]
+    port: Final[int]
+    user: Final[str] = ""
+    password: Final[str] = ""
+    label: Final[str] = field(default="", compare=False)
+    tags: Final[frozenset[str]] = field(default=NO_TAGS, compare=False)
+    rotating: Final[bool] = field(default=False, compare=False)
+    max_concurrency: Final[int | None] = field(default=None, compare=False)
+    max_rate: Final[float | None] = field(default=None, compare=False)
+    price_per_gb: Final[float] = field(default=0.0, compare=False)
+    price_per_request: Final[float] = field(default=0.0, compare=False)
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.label}>"
@@ -67,7 +86,15 @@ class Endpoint:
     @property
     def options(self) -> tuple[object, ...]:
         """All that a list says of it beyond its URL."""
-        return tuple(getattr(self, name) for name in ("tags", "rotating", *_LIMITS_AND_PRICES))
+        return _OPTIONS(self)
+
+    def with_options(self, options: Mapping[str, Any]) -> Endpoint:
+        """With these options in place of its own, except that tags add up."""
+        if _OPTIONS(self) == _NO_OPTIONS:  # several times quicker than replace()
+            return Endpoint(
+                self.scheme, self.host, self.port, self.user, self.password, self.label, **options
+            )
+        return replace(self, **{**options, "tags": self.tags | options.get("tags", NO_TAGS)})
 
     def price(self, size: float) -> float:
         """Of one request that moves `size` bytes."""
@@ -101,6 +128,7 @@ class Endpoint:
 
 # The machine's own address. No URL parses to it, so that a list can never name it.
 DIRECT = Endpoint("direct", "", 0, label="direct://")
+_NO_OPTIONS = DIRECT.options
 
 
 def make_endpoint(scheme: str, host: str, port: str, user: str, password: str) -> Endpoint:
@@ -113,12 +141,22 @@ def make_endpoint(scheme: str, host: str, port: str, user: str, password: str) -
     if (host_name := normal_host(host)) is None:
         raise ConfigError("the host is neither a name nor an IP address")
     if not (login := user + password).isascii() and _SURROGATE.search(login):
-        raise ConfigError("the login is not valid Unicode")
+        raise BrokenLogin("the login is not valid Unicode")
     label = _label(scheme, host_name, int(port), user, password, digits=8)
     return Endpoint(scheme, host_name, int(port), user, password, label=label)
 
 
+def plain_endpoint(parts: tuple[str, ...], default_scheme: str) -> Endpoint:
+    """From the groups of PLAIN_URL, which need no checks."""
+    scheme, user, password, host, port = parts
+    scheme = scheme or default_scheme
+    label = _label(scheme, host, port, user, password, 8)
+    return Endpoint(scheme, host, int(port), user, password, label)
+
+
 def parse_url(url: str, default_scheme: str = "http") -> Endpoint:
+    if match := PLAIN_URL.fullmatch(url):
+        return plain_endpoint(match.groups(""), default_scheme)
     match = _URL.fullmatch(url.strip())
     if not match:
         raise ConfigError("it does not look like scheme://user:password@host:port")
@@ -165,10 +203,21 @@ def normal_host(host: str) -> str | None:
 
 def distinct(endpoints: Iterable[Endpoint]) -> list[Endpoint]:
     """Merge repeats of one URL, and lengthen the labels of different URLs that share one."""
+    listed = list(endpoints)
+    uses = Counter(map(attrgetter("label"), listed))
+    if len(uses) == len(listed):
+        return listed
+    shared = {label for label, count in uses.items() if count > 1}
+    merged = _merge(each for each in listed if each.label in shared)
+    kept = (merged.pop(each, None) if each.label in shared else each for each in listed)
+    return [each for each in kept if each]
+
+
+def _merge(endpoints: Iterable[Endpoint]) -> dict[Endpoint, Endpoint]:
     merged: dict[Endpoint, Endpoint] = {}
     for endpoint in endpoints:
         first = merged.setdefault(endpoint, endpoint)
-        if first is not endpoint:
+        if first is not endpoint and first.options != endpoint.options:
             merged[endpoint] = replace(
                 first,
                 tags=first.tags | endpoint.tags,
@@ -179,17 +228,18 @@ def distinct(endpoints: Iterable[Endpoint]) -> list[Endpoint]:
                 },
             )
     uses = Counter(endpoint.label for endpoint in merged)
-    return [
-        each
-        if uses[each.label] == 1
-        else replace(
-            each, label=_label(each.scheme, each.host, each.port, each.user, each.password, 16)
-        )
-        for each in merged.values()
-    ]
+    return {
+        key: each if uses[each.label] == 1 else relabelled(each, digits=16)
+        for key, each in merged.items()
+    }
 
 
-def _label(scheme: str, host: str, port: int, user: str, password: str, digits: int) -> str:
+def relabelled(each: Endpoint, digits: int = 8) -> Endpoint:
+    label = _label(each.scheme, each.host, each.port, each.user, each.password, digits)
+    return replace(each, label=label)
+
+
+def _label(scheme: str, host: str, port: int | str, user: str, password: str, digits: int) -> str:
     address = f"{host}:{port}" if scheme == "http" else f"{scheme}://{host}:{port}"
     if not (user or password):
         return address

@@ -11,10 +11,13 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from ..core import values
+from ..core.bulk import collector_paused
 from ..core.endpoint import DEFAULT_PORTS, Endpoint, distinct
 from ..core.values import ConfigError, located
+from .documents import looks_like_json, read_json
 from .lines import LAYOUTS, Entry, read_lines
-from .tables import looks_like_json, read_json, read_table
+from .protocols import Hints, socks_in
+from .tables import read_table
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +26,13 @@ MAX_SECONDS = 300
 MAX_ENTRIES = 5_000_000
 read_format = values.one_of("json", "csv", *LAYOUTS)
 read_scheme = values.one_of(*DEFAULT_PORTS)
+
+_CONVERT = "convert it to lines, CSV or JSON, or read it in a callable source"
+_MARKUP = re.compile(r"\s*<[?!A-Za-z]")
+_WEB_PAGE = re.compile(r"<(?:!doctype html|html|head|body)\b", re.IGNORECASE)
+_YAML = re.compile(
+    r"^(?:---|[\w-]+:[ \t]*(?:\n\s*(?:- |[\w-]+:\s)|\[)|[ \t]*- +\S+:)", re.MULTILINE
+)
 
 
 @dataclass
@@ -33,6 +43,11 @@ class Listing:
     unit: str = "line"
     next_page: str | None = None
     unfinished: bool = False  # its last line has no line end, so it may still be being written
+    doubt: str | None = None
+
+    @property
+    def warning(self) -> str | None:
+        return "; ".join(filter(None, [self.skipped, self.doubt])) or None
 
     @property
     def skipped(self) -> str | None:
@@ -80,39 +95,72 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
         raise ConfigError(f"it cannot be read: {error.strerror}") from None
 
 
-def parse(data: bytes, scheme: str, format: str | None) -> Listing:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"line {line} is not UTF-8; save the list as UTF-8") from None
-    layout = format if format in LAYOUTS else None
+def parse_file(path: str | os.PathLike[str], scheme: str | None, format: str | None) -> Listing:
+    listing = parse(read_file(path), scheme, format)
+    listing.doubt = doubt_from_name(Path(path).name, listing, scheme)
+    return listing
+
+
+def doubt_from_name(name: str, listing: Listing, scheme: str | None) -> str | None:
+    """Many published lists name their protocol nowhere but in the name of the file."""
+    if scheme or not socks_in(name) or any(e and e.scheme != "http" for _, e in listing.entries):
+        return None
+    return "its name says SOCKS, but it is read as HTTP proxies; set the source's 'scheme'"
+
+
+def hints_for(scheme: str | None, format: str | None, gateway: str | None = None) -> Hints:
+    return Hints(scheme, format if format in LAYOUTS else None, gateway)
+
+
+@collector_paused()
+def parse(
+    data: bytes, scheme: str | None, format: str | None, gateway: str | None = None
+) -> Listing:
+    # A stray byte does no harm in a remark. In a login, it is refused later.
+    text = data.decode("utf-8-sig", "surrogateescape")
+    hints = hints_for(scheme, format, gateway)
     if format == "json" or (format != "csv" and looks_like_json(text)):
-        entries, next_page = read_json(text, scheme, layout)
+        entries, next_page = read_json(text, hints)
         check_size(0, len(entries))
         return Listing(entries, "entry", next_page)
-    check_size(0, max(text.count("\n"), text.count("\r")))
-    if re.match(r"\s*<(?:!doctype|html)", text, re.IGNORECASE):
-        raise ConfigError("it is a web page, not a list; the download may have needed a login")
-    lines = re.split(r"\r\n|\r|\n", text)
-    table = read_table(text, scheme, layout)
+    if _MARKUP.match(text):
+        if _WEB_PAGE.search(text):
+            raise ConfigError("it is a web page, not a list; the download may have needed a login")
+        raise ConfigError(f"it is XML, which is not read; {_CONVERT}")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    check_size(0, text.count("\n"))
+    lines = text.split("\n")
+    table = read_table(lines, hints)
     if table is None and format == "csv":
         raise ConfigError("no header row names its host and port columns")
-    entries = read_lines(lines, scheme, layout) if table is None else table
+    entries = read_lines(lines, hints) if table is None else table
+    if not any(endpoint for _, endpoint in entries):
+        _refuse_other_formats(text[:10_000])
     return Listing(entries, unfinished=bool(lines[-1].strip()))
 
 
+def _refuse_other_formats(start: str) -> None:
+    if "\0" in start:
+        raise ConfigError("it is not UTF-8 text; save the list as UTF-8 lines, CSV or JSON")
+    if _YAML.search(start):
+        raise ConfigError(f"it is YAML, which is not read; {_CONVERT}")
+    if any(map(looks_like_json, re.findall(r"^[\[{]\s*.", start, re.MULTILINE))):
+        raise ConfigError("it has other text before its JSON; remove that text")
+
+
 def read_proxies(
-    path: str | os.PathLike[str], *, scheme: str = "http", format: str | None = None
+    path: str | os.PathLike[str], *, scheme: str | None = None, format: str | None = None
 ) -> list[Endpoint]:
     """The endpoints of a list file, each with a `url` and a `label`.
 
-    `scheme` applies to entries that name none. `format` is needed only for an ambiguous file.
+    `scheme` applies to entries that name none, which are otherwise HTTP proxies. `format` is
+    needed only for an ambiguous file.
     Raises ConfigError, a ValueError, if the file cannot be read or holds no proxy.
     """
     with located(str(path)):
-        listing = parse(read_file(path), read_scheme(scheme), format and read_format(format))
+        scheme, format = scheme and read_scheme(scheme), format and read_format(format)
+        listing = parse_file(path, scheme, format)
         endpoints = distinct(listing.endpoints())
-    if listing.skipped:
-        logger.warning("%s: %s", path, listing.skipped)
+    if warning := listing.warning:
+        logger.warning("%s: %s", path, warning)
     return endpoints

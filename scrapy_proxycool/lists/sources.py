@@ -13,16 +13,21 @@ from dataclasses import replace
 from typing import Any
 
 from ..core import values
-from ..core.endpoint import Endpoint, parse_url
+from ..core.bulk import collector_paused
+from ..core.endpoint import DIRECT, Endpoint, parse_url, relabelled
 from ..core.outcome import printable
 from ..core.values import ConfigError, check_names, located
+from .documents import read_records
 from .fetch import fetch_listing
-from .reader import Listing, parse, read_file, read_format, read_scheme
-from .tables import read_records, with_login
+from .lines import NO_DIRECT, Entry
+from .protocols import Hints
+from .reader import Listing, hints_for, parse, parse_file, read_format, read_scheme
+from .records import with_login
 
 logger = logging.getLogger(__name__)
 
 MAX_DOUBTS = 3
+_BARE_DIRECT = "direct:// is this machine's own address, and takes no login, host or port"
 
 
 def _headers(value: Any) -> dict[str, str]:
@@ -75,15 +80,29 @@ def _options(entry: Mapping[str, Any], readers: _Readers) -> dict[str, Any]:
 def read_entry(entry: Any) -> Endpoint:
     """One entry of PROXYCOOL_PROXIES: a URL, or a dict with a URL and options."""
     if isinstance(entry, str):
-        return parse_url(entry)
+        return _url_or_direct(entry)
     if isinstance(entry, Endpoint):
-        return entry
+        if entry.is_direct and entry != DIRECT:
+            raise ConfigError(_BARE_DIRECT)
+        return replace(entry, label=DIRECT.label) if entry.is_direct else relabelled(entry)
     if not isinstance(entry, Mapping):
         raise ConfigError(f"expected a URL or a dict, got {type(entry).__name__}")
     options = _options(entry, {"url": values.text, **_ENDPOINT_OPTIONS})
     if "url" not in options:
         raise ConfigError("the key 'url' is missing")
-    return replace(parse_url(options.pop("url")), **options)
+    return _url_or_direct(options.pop("url")).with_options(options)
+
+
+def _url_or_direct(url: str) -> Endpoint:
+    try:
+        return parse_url(url)
+    except ConfigError:
+        scheme, separator, rest = url.strip().lower().partition("://")
+        if scheme != DIRECT.scheme or not separator:
+            raise
+    if rest:
+        raise ConfigError(_BARE_DIRECT)
+    return DIRECT
 
 
 class Source:
@@ -117,34 +136,37 @@ class Source:
         """Read the source. On ConfigError, `endpoints` is still the last good list."""
         with located(str(self)):
             listing = self._read()
-            endpoints = [self._with_options(each) for each in listing.endpoints()]
+            endpoints = self._with_options(listing.endpoints())
             self._check_complete(listing, endpoints)
         self.endpoints, self._doubted, self._was_unfinished = endpoints, [], listing.unfinished
-        if listing.skipped and listing.skipped != self._warned:
-            logger.warning("%s: %s", self, listing.skipped)
-        self._warned = listing.skipped
+        if (warning := listing.warning) and warning != self._warned:
+            logger.warning("%s: %s", self, warning)
+        self._warned = warning
 
     def _read(self) -> Listing:
         options = self._options
-        scheme, format = options.get("scheme", "http"), options.get("format")
+        scheme, format = options.get("scheme"), options.get("format")
         if self.kind == "path":
-            return parse(read_file(options["path"]), scheme, format)
+            return parse_file(options["path"], scheme, format)
         if self.kind == "url":
             return fetch_listing(options["url"].strip(), options.get("headers", {}), scheme, format)
         # In a thread, because the caller's may already be running an event loop.
         with ThreadPoolExecutor(1) as thread:
             result = thread.submit(_call, options["callable"]).result()
-        if isinstance(result, str | bytes):
-            return parse(result.encode() if isinstance(result, str) else result, scheme, format)
-        return _listing_of(result, scheme, format)
+        if isinstance(result, str):
+            result = result.encode(errors="surrogatepass")
+        if isinstance(result, bytes):
+            return parse(result, scheme, format)
+        return _listing_of(result, hints_for(scheme, format))
 
-    def _with_options(self, endpoint: Endpoint) -> Endpoint:
+    @collector_paused()
+    def _with_options(self, endpoints: list[Endpoint]) -> list[Endpoint]:
         options = self._options
-        endpoint = with_login(endpoint, options.get("user", ""), options.get("password", ""))
+        if "user" in options or "password" in options:
+            login = options.get("user", ""), options.get("password", "")
+            endpoints = [with_login(each, *login) for each in endpoints]
         changes = {name: options[name] for name in _ENDPOINT_OPTIONS if name in options}
-        if "tags" in changes and endpoint.tags:
-            changes["tags"] |= endpoint.tags
-        return replace(endpoint, **changes) if changes else endpoint
+        return [each.with_options(changes) for each in endpoints] if changes else endpoints
 
     def _check_complete(self, listing: Listing, endpoints: list[Endpoint]) -> None:
         """A file that looks half-written is believed once it reads the same again, or persists."""
@@ -196,16 +218,21 @@ def _call(function: Callable[[], Any]) -> Any:
     return result
 
 
-def _listing_of(result: list[Any], scheme: str, format: str | None) -> Listing:
+@collector_paused()
+def _listing_of(result: list[Any], hints: Hints) -> Listing:
     """Entries as PROXYCOOL_PROXIES takes them, or as any JSON list has them."""
-    entries = dict(read_records(result, scheme, format if format not in ("csv", "json") else None))
+    ours: list[Entry] = []
     for number, each in enumerate(result, 1):
-        ours = (
+        is_ours = (
             isinstance(each, Mapping)
             and "url" in each
             and set(each) - {"url"} <= set(_ENDPOINT_OPTIONS)
         )
-        if ours or isinstance(each, Endpoint):
+        if is_ours or isinstance(each, Endpoint):
             with located(f"entry {number}"):
-                entries[number] = read_entry(each)
-    return Listing(list(entries.items()), "entry")
+                if (endpoint := read_entry(each)).is_direct:
+                    raise ConfigError(NO_DIRECT)
+            ours.append((number, endpoint))
+            result[number - 1] = ""
+    entries = ours + read_records(result, hints, hints.default)
+    return Listing(sorted(entries, key=lambda entry: entry[0]), "entry")

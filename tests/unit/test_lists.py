@@ -82,6 +82,8 @@ def test_ordinary_resavings_read_the_same(read, content, resave, caplog):
         json.dumps({"count": 2, "next": None, "results": RECORDS}),
         json.dumps({"data": [{**each, "protocols": ["socks4", "https"]} for each in RECORDS]}),
         "\n".join(map(json.dumps, RECORDS)),
+        TABLE + "Total,2,,\n",
+        "strict_chain\n[ProxyList]\nhttp 127.0.0.1 80 ann p@ss\nhttp\t127.0.0.2\t81\tbob\tpw",
     ],
 )
 def test_providers_shapes(read, content):
@@ -105,12 +107,95 @@ def test_providers_shapes(read, content):
         ("127.0.0.1:80 SOCKS5", "socks5://127.0.0.1:80"),
         ('{"socks5": ["127.0.0.1:80"]}', "socks5://127.0.0.1:80"),
         ("ip,port,protocol\n127.0.0.1,80,SOCKS 5\n127.0.0.1,81,vmess", "socks5://127.0.0.1:80"),
+        ("socks4 127.0.0.1 80 socks5 a:b #x", "socks4://socks5:a%3Ab@127.0.0.1:80"),
+        ("127.0.0.1:80:socks5:http\tDE\ngw.test:0\tDE", "http://socks5:http@127.0.0.1:80"),
         ("gw.test:80:ann:1234", "http://ann:1234@gw.test:80"),
         ("ann:50%de@127.0.0.1:80", "http://ann:50%25de@127.0.0.1:80"),
     ],
 )
 def test_single_lines(read, line, url):
     assert read(line) == [url]
+
+
+MIXED = ["http://127.0.0.1:80", "socks4://127.0.0.2:81", "socks5://127.0.0.3:82"]
+
+
+def objects(*extras):
+    return json.dumps(
+        [{"ip": f"127.0.0.{n + 1}", "port": 80 + n, **extra} for n, extra in enumerate(extras)]
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Host,Port,SOCKS 5,Socks4,HTTPS\n127.0.0.1,80,no,no,yes\n127.0.0.2,81,,yes,yes\n"
+        "127.0.0.3,82,TRUE,yes,no",
+        "ip,port,http,socks4,socks5\n127.0.0.1,80,1,0,1\n127.0.0.2,81,0,1,0\n127.0.0.3,82,0,0,1\n"
+        "127.0.0.4,83,0,0,0",
+        "ip,port,Version,Https\n127.0.0.1,80,,no\n127.0.0.2,81,Socks4,yes\n127.0.0.3,82,Socks5,yes",
+        "ip,http_port,socks4_port,socks5_port\n127.0.0.1,80,,90\n127.0.0.2,,81,\n127.0.0.3,,,82",
+        "https proxies;Socks4;Socks5\n127.0.0.1:80;127.0.0.2:81;\n;;127.0.0.3:82",
+        "ip,port,type\n127.0.0.1,80,mobile\n127.0.0.2,81,socks4\n127.0.0.3,82,SOCKS4/5\n"
+        "127.0.0.4,83,vmess",
+        objects({"speaks": ["HTTPS"]}, {"speaks": "socks4"}, {"speaks": ["socks5", "socks4"]}),
+        objects({"isSocks5": False}, {"supportsSocks4": True}, {"isSocks5": True, "ssl": True}),
+        objects({}, {"protocols": {"http": False, "socks4": True}}, {"can": {"socks5": 1}}),
+        objects({"host": ""}, {"hostname": None, "type": "socks4"}, {"scheme": "socks5://"}),
+        '{"web": ["127.0.0.1:80"], "socks4Proxies": ["127.0.0.2:81"], "socks5": ["127.0.0.3:82"]}',
+        '{"http": "127.0.0.1:80", "socks4": "127.0.0.2:81", "socks5": "127.0.0.3:82"}',
+        '["127.0.0.1:80"]\n{"protocol": "socks4", "data": ["127.0.0.2:81"]}\n'
+        '{"protocols": ["socks5"], "data": [{"ip": "127.0.0.3", "port": 82}]}',
+        "HTTP:\n127.0.0.1:80\n\n[SOCKS4]\n127.0.0.2:81\n# socks5 proxies (1)\n127.0.0.3:82",
+        "https 127.0.0.1 80\nSOCKS4\t127.0.0.2:81\nsocks5,127.0.0.3,82,Chile",
+        "127.0.0.1:80:Costa Rica\n127.0.0.2:81:socks4\n127.0.0.3:82:SOCKS5",
+        "🇨🇱 127.0.0.1:80 9ms\n🇫🇮127.0.0.2:81 SOCKS 4\n3. FI | 127.0.0.3:82 # socks5",
+        "More at https://127.0.0.9/socks.txt\n127.0.0.1:80\n# socks5://127.0.0.8:80\n"
+        + "\n".join(MIXED[1:]),
+        "127.0.0.1:80 Curaçao\n127.0.0.2:81 socks4\n127.0.0.3:82 socks5 Åland".encode("cp1252"),
+    ],
+)
+def test_ways_of_naming_protocols(read, content):
+    assert read(content) == MIXED
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Today's fastest SOCKS5 servers\n127.0.0.1:80",
+        "# HTTP and SOCKS5\n127.0.0.1:80",
+        "127.0.0.1:80 SOCKS",
+        "Cheap socks5 for March,\nip,port\n127.0.0.1,80",
+        "ip,port,type\n127.0.0.1,80,4",
+        "ip,port,socks_version\n127.0.0.1,80,5",
+        "ip,port,socks5\n127.0.0.1,80,maybe",
+        objects({"socks": True}),
+        objects({"note": "socks5 on request"}),
+        objects({"in": "socks5", "out": "http"}),
+        '{"title": "Our best SOCKS5", "proxies": ["127.0.0.1:80"]}',
+    ],
+)
+def test_protocol_that_is_not_understood_is_an_error_until_a_scheme_is_given(read, content):
+    with pytest.raises(ConfigError, match=r"(line|entry) \d: .*set the source's 'scheme'"):
+        read(content)
+    assert read(content, scheme="socks5h") == ["socks5h://127.0.0.1:80"]
+
+
+def test_section_whose_end_is_unclear_is_an_error(read):
+    with pytest.raises(ConfigError, match=r"line 4: .*'scheme'"):
+        read("# SOCKS5\n127.0.0.1:80\n# office\n127.0.0.2:80")
+
+
+def test_file_name_that_says_socks_draws_a_warning(tmp_path, caplog):
+    (path := tmp_path / "socks5.txt").write_text("127.0.0.1:80")
+    read_proxies(path, scheme="socks5")
+    assert caplog.text == ""
+    read_proxies(path)
+    assert "its name says SOCKS" in caplog.text
+
+
+def test_words_after_the_port_are_no_remark_among_logins(read):
+    assert read(TEXT + "127.0.0.3:82:cay") == TWO
 
 
 def test_ambiguous_file_is_settled_by_another_line_or_by_format(read):
@@ -141,8 +226,21 @@ def test_skipped_lines_get_one_warning_without_their_content(read, caplog):
         ("127.0.0.1:80:ann:pw;\n127.0.0.2:80:ann:pw;", "belongs to the password"),
         (TABLE.replace("p@ss", '"p@ss'), "quote is left open"),
         (TEXT.encode("utf-16"), "save the list as UTF-8"),
+        (b"127.0.0.1:80\n127.0.0.1:81:ann:p\xe4ss", "line 2: the login is not UTF-8"),
+        (TABLE.encode().replace(b"bob", b"b\xf6b"), "line 3: the login is not UTF-8"),
+        (JSON.encode().replace(b"bob", b"b\xf6b"), "entry 2: the login is not UTF-8"),
+        (b"ip,port,tags\n127.0.0.1,80,k\xf6ln", "a tag is not UTF-8"),
+        ("127.0.0.1 80 ann pw", "ambiguous"),
+        ("http 127.0.0.1 80 DE elite", "ambiguous"),
+        ("proxies:\n  - server: 127.0.0.1\n    port: 80", "it is YAML.*convert it"),
+        ("socks5:\n- 127.0.0.1:80", "it is YAML"),
+        ("- {server: 127.0.0.1, port: 80}", "it is YAML"),
+        ('<?xml version="1.0"?>\n<list>\n127.0.0.1:80\n</list>', "it is XML.*convert it"),
+        ("// March\n" + JSON, "text before its JSON"),
+        ('[{"proxy_address": null, "port": 80}]', "a port but no address"),
+        ("Entry point,Port,IP\n,80,127.0.0.9", "holds no proxy"),
     ],
-    ids=range(9),
+    ids=lambda value: str(value)[:25],
 )
 def test_refusals_name_the_cause(read, content, message):
     with pytest.raises(ValueError, match=message):
@@ -182,7 +280,31 @@ def test_any_visible_password_round_trips_raw(password):
         assert [each.password for each in parsed(text)] == [password]
 
 
+@given(
+    st.sampled_from(["{u}:{w}@{h}:{p}", "{h}:{p}:{u}:{w}", "{u}:{w}:{h}:{p}", "socks5://{h}:{p}"]),
+    st.fixed_dictionaries(
+        {
+            "h": st.sampled_from(["127.0.0.1", "127.0.0.256", "127.0.0.01", "gw.test", "GW.test"]),
+            "p": st.sampled_from(["0", "80", "080", "65535", "65536"]),
+            "u": st.sampled_from(["ann", "ann.lee", "12", "a-{session}"]),
+            "w": st.text("a1.%:", max_size=6),
+        }
+    ),
+)
+@settings(max_examples=300)
+def test_shortcut_for_plain_lines_changes_nothing(layout, parts):
+    def outcome(text):
+        try:
+            return [(each, each.label) for each in parsed(text)]
+        except ConfigError as error:
+            return str(error)
+
+    line = layout.format_map(parts)
+    assert outcome(line) == outcome(line + " # the long way round")
+
+
 PIECES = [*'{}[]",;:@#\n\r\t\0 ', "127.0.0.1", "80", "host", "port", "proxy", "tags", "://", "null"]
+PIECES += ["socks5", "socks", "http", "type", "direct", "DE"]
 
 
 @settings(max_examples=1000)

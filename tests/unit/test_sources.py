@@ -1,11 +1,15 @@
+import gc
 import json
+from dataclasses import replace
 
 import pytest
 from programs import eventually
 from spiders import Pages, assert_all_served, urls
 
 from scrapy_proxycool import ConfigError
-from scrapy_proxycool.lists.sources import Source
+from scrapy_proxycool.core.endpoint import DIRECT, distinct
+from scrapy_proxycool.lists import fetch
+from scrapy_proxycool.lists.sources import Source, read_entry
 from scrapy_proxycool.testing import Fault, Lab
 
 LINES = "".join(f"127.0.0.1:808{number}:ann:secret\n" for number in range(4))
@@ -44,6 +48,137 @@ def test_options_fill_in_what_entries_leave_out():
         "http://bob:x@127.0.0.1:2",
     ]
     assert all(each.tags == {"de"} for each in endpoints)
+
+
+PRICES = {"max_rate": "2.5", "price_per_gb": 4, "price_per_request": 0.001}
+
+
+def test_rates_and_prices_of_an_entry_and_of_a_source():
+    entries = ["127.0.0.1:1", {"url": "127.0.0.1:2", "price_per_gb": 9, "tags": "a"}]
+    endpoints = load({"callable": lambda: entries, "tags": "b", **PRICES})
+    for each in [*endpoints, read_entry({"url": "127.0.0.1:3", **PRICES})]:
+        assert (each.max_rate, each.price_per_gb, each.price_per_request) == (2.5, 4, 0.001)
+    assert [each.tags for each in endpoints] == [{"b"}, {"a", "b"}]
+    assert [each.price_per_gb for each in load(lambda: entries)] == [0, 9]
+
+
+@pytest.mark.parametrize("key", PRICES)
+@pytest.mark.parametrize("value", [-1, "cheap", float("nan"), float("inf"), True])
+def test_bad_rates_and_prices(key, value):
+    entry = {"url": "127.0.0.1:1", key: value}
+    for attempt in (read_entry, Source, lambda entry: load(lambda: [entry])):
+        with pytest.raises(ConfigError, match=f"{key}: expected a number"):
+            attempt(entry)
+
+
+def test_price_may_be_zero_but_a_rate_may_not():
+    assert not read_entry({"url": "127.0.0.1:1", "price_per_gb": 0}).is_priced
+    with pytest.raises(ConfigError, match="above 0"):
+        read_entry({"url": "127.0.0.1:1", "max_rate": 0})
+
+
+def test_direct_is_an_entry_of_the_setting():
+    entries = ["direct://", "127.0.0.1:1", {"url": " DIRECT://", "tags": "own", "max_rate": 1}]
+    direct, _ = distinct(map(read_entry, entries))
+    assert (direct, direct.label, direct.tags, direct.max_rate) == (DIRECT, "direct://", {"own"}, 1)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "direct://127.0.0.1:1",
+        "direct://ann:s3cret@",
+        {"url": "direct://host"},
+        replace(DIRECT, user="ann"),
+    ],
+)
+def test_direct_takes_no_login_or_host(entry):
+    with pytest.raises(ConfigError, match=r"takes no login, host or port$"):
+        read_entry(entry)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "127.0.0.1:1\nDirect://",
+        "url,note\ndirect://,x",
+        '[{"proxy": "direct://"}]',
+        ["127.0.0.1:1", "direct://"],
+        [{"url": "direct://", "tags": "own"}],
+        [DIRECT],
+    ],
+)
+def test_no_source_can_name_direct(result, tmp_path):
+    sources = [lambda: result]
+    with Lab(proxies=0, pages={"/": str(result)}) as lab:
+        if isinstance(result, str):
+            (tmp_path / "list").write_text(result)
+            sources += [tmp_path / "list", lab.url()]
+        for source in sources:
+            with pytest.raises(ConfigError, match="accepted only in PROXYCOOL_PROXIES"):
+                load(source)
+    assert gc.isenabled()
+
+
+def api_page(number, last, address="127.0.0.1"):
+    entry = {"proxy_address": address, "port": number, "username": "ann", "password": "pw"}
+    return json.dumps({"next": f"/{number + 1}" if number < last else None, "results": [entry]})
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    monkeypatch.setattr(fetch, "sleep", (pauses := []).append)
+    return pauses
+
+
+DATED = {"Date": "Mon, 01 Jan 2024 00:00:00 GMT", "Retry-After": "Mon, 01 Jan 2024 00:00:42 GMT"}
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ({"Retry-After": "60"}, [60, 60]),
+        ({"Retry-After": "0"}, [1, 1]),
+        (DATED, [42, 42]),
+        ({"Retry-After": "nan"}, [5, 10]),
+        ({}, [5, 10]),
+    ],
+)
+def test_429_between_pages_is_waited_out(headers, expected, pauses):
+    refusals = iter([None, *[Fault.answer(429, headers=headers)] * 2])
+    with Lab(pages={f"/{n}": api_page(n, 3) for n in (1, 2, 3)}) as lab:
+        lab.script = lambda hit: next(refusals, None)
+        assert [each.port for each in load(lab.url("/1"))] == [1, 2, 3]
+    assert pauses == expected
+    assert [hit.path for hit in lab.hits] == ["/1", "/2", "/2", "/2", "/3"]
+
+
+@pytest.mark.parametrize(("asked", "waited"), [("86400", 0), ("60", 180), ("", 155)])
+def test_waiting_for_one_page_is_bounded(asked, waited, pauses):
+    refusal = Fault.answer(429, headers={"Retry-After": asked})
+    with Lab(script=lambda hit: refusal) as lab, pytest.raises(ConfigError, match="answered 429"):
+        load(lab.url())
+    assert sum(pauses) == waited
+
+
+def test_waiting_for_a_whole_list_is_bounded(pauses):
+    refusal = Fault.answer(429, headers={"Retry-After": "180"})
+    with Lab(pages={f"/{n}": api_page(n, 20) for n in range(1, 21)}) as lab:
+        lab.script = lambda hit: refusal if len(lab.hits) % 2 else None
+        with pytest.raises(ConfigError, match="answered 429"):
+            load(lab.url("/1"))
+    assert sum(pauses) == 1800
+
+
+def test_entries_without_an_address_need_a_documented_gateway(monkeypatch):
+    with Lab(pages={"/1": api_page(1, 2, None), "/2": api_page(2, 2)}) as lab:
+        with pytest.raises(ConfigError, match="a port but no address"):
+            load(lab.url("/1"))
+        monkeypatch.setitem(fetch.GATEWAYS, "127.0.0.1", "127.0.0.7")
+        assert [each.url for each in load(lab.url("/1"))] == [
+            "http://ann:pw@127.0.0.7:1",
+            "http://ann:pw@127.0.0.1:2",
+        ]
 
 
 def test_url_follows_pages_and_keeps_its_secret_from_other_hosts():
