@@ -20,6 +20,7 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from .classify.classifier import load_hooks
 from .compat.components import component_classes
 from .core import values
+from .core.bulk import collector_paused
 from .core.endpoint import Endpoint, distinct, split_urls
 from .core.policy import READERS, Policies, read_fields
 from .core.values import ConfigError, check_names, located
@@ -54,6 +55,12 @@ _MUST_COME_FIRST = (
 _FORMER_SETTINGS = {
     "ROTATING_PROXY_LIST": "PROXYCOOL_PROXIES",
     "ROTATING_PROXY_LIST_PATH": "PROXYCOOL_SOURCE",
+    "ROTATING_PROXY_BACKOFF_BASE": "PROXYCOOL_COOLDOWN",
+    "ROTATING_PROXY_BACKOFF_CAP": "PROXYCOOL_MAX_COOLDOWN",
+    "ROTATING_PROXY_PAGE_RETRY_TIMES": "PROXYCOOL_MAX_ATTEMPTS, which counts the first attempt too",
+    "ROTATING_PROXY_CLOSE_SPIDER": "PROXYCOOL_MAX_OUTAGE, which is a time in seconds",
+    "ROTATING_PROXY_LOGSTATS_INTERVAL": "LOGSTATS_INTERVAL",
+    "ROTATING_PROXY_BAN_POLICY": "PROXYCOOL_CLASSIFIER",
 }
 
 
@@ -91,6 +98,11 @@ class Config:
             raise ConfigError(
                 "remove the middlewares of scrapy-rotating-proxies, which this replaces"
             )
+        for name in map(str, self._settings):
+            if name.startswith("ROTATING_PROXY_"):
+                new = _FORMER_SETTINGS.get(name)
+                advice = f"replace it with {new}" if new else "remove it"
+                logger.warning("%s is not read; %s", name, advice)
         for each in order[order.index(middleware) + 1 :] if middleware in order else ():
             if issubclass(each, _MUST_COME_FIRST):
                 raise ConfigError(
@@ -134,9 +146,9 @@ class Config:
         return self.handlers.usable(distinct(listed))
 
     def _no_proxies(self) -> str:
-        for old, new in _FORMER_SETTINGS.items():
+        for old in ("ROTATING_PROXY_LIST_PATH", "ROTATING_PROXY_LIST"):
             if self._settings.get(old):
-                return f"no proxies: {old} is not read; rename it to {new}"
+                return f"no proxies: {old} is not read; rename it to {_FORMER_SETTINGS[old]}"
         return "no proxies: set PROXYCOOL_PROXIES or PROXYCOOL_SOURCE, or PROXYCOOL_ENABLED = False"
 
 
@@ -161,6 +173,7 @@ def _origin(priority: int) -> str:
     return "custom_settings" if priority >= SETTINGS_PRIORITIES["spider"] else "settings.py"
 
 
+@collector_paused()
 def _proxies(value: Any) -> list[Endpoint]:
     entries = values.items(value, separator=None)
     if isinstance(value, str) and entries == [value]:
