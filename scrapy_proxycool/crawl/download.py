@@ -73,6 +73,12 @@ class Transport:
         finally:
             self._supervisor.remove(download)
 
+        if isinstance(result, Exception) and transfer.document:
+            reading = self._classifier.of_response(
+                request, transfer.document, ticket.need.policy, tunnelled=tunnelled
+            )
+            if not reading.passes:  # a block page, which is why the page method failed
+                return transfer.document, reading
         if isinstance(result, Exception):
             return self._read_failure(download, handler, result)
         return result, self._classifier.of_response(
@@ -87,7 +93,7 @@ class Transport:
             return error, Reading(NOTHING, passes=True)
         in_body = download.transfer.headers_at is not None
         reading = self._classifier.of_exception(
-            download.request, error, download.verdict, in_body=in_body
+            download.request, error, download.verdict or download.transfer.outcome, in_body=in_body
         )
         if reading.passes and not self._reveals(error, endpoint, handler):
             return error, reading

@@ -36,14 +36,18 @@ def begin(request: Request, config: Config, journeys: Journeys) -> Journey | Non
     options = meta.get("proxycool")
     if options is False or url.scheme in _LOCAL_SCHEMES:
         return None
-    if meta.get("playwright"):
-        raise CannotCarry(
-            f'scrapy-playwright ignores meta["proxy"] and would go direct; {_OPT_OUT}'
-        )
+    handler = config.handlers.for_request(request, url.scheme)
     take_environment_proxy(request)
+    if handler and handler.opts_out(request):
+        return None
+    if meta.get("playwright") and (handler is None or "proxy" in meta):
+        raise CannotCarry(
+            'a browser ignores meta["proxy"]; put it in meta["playwright_context_kwargs"]'
+            if handler
+            else f"scrapy-playwright is not in DOWNLOAD_HANDLERS for {url.scheme}; {_OPT_OUT}"
+        )
     if "proxy" in meta:
         return None
-    handler = config.handlers.for_request(request, url.scheme)
     if handler is None:
         raise CannotCarry(f"proxies carry http and https, not {url.scheme}; {_OPT_OUT}")
 
@@ -54,6 +58,8 @@ def begin(request: Request, config: Config, journeys: Journeys) -> Journey | Non
         policy = replace(policy, max_attempts=int(meta["max_retry_times"]) + 1)
     if options is not None and options is not True:
         policy, session = _with_options(policy, options)
+    if session is None:
+        session = handler.session_of(request)
     if session is None and policy.session_cookiejar:
         session = meta.get("cookiejar")
 

@@ -59,6 +59,7 @@ class Retries:
 
         journey.response = response or journey.response
         if (obstacle := self._obstacle(request, journey)) is None:
+            journey.handler.discard(request)
             return self.resend(request, journey)
         if (
             response
@@ -177,4 +178,6 @@ class Retries:
                 raise self.give_up(request, journey, *self._exhausted(journey))
             request.meta["retry_times"] = self._scrapy_limit(request)
             will_retry = False
+        if will_retry and response:
+            journey.handler.discard(request)
         self._runtime.journeys.save(journey, request, keep_luggage=will_retry)

@@ -6,6 +6,7 @@ share a timer, and their bytes are not counted.
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 
@@ -82,8 +83,13 @@ class Supervisor:
 
     def _review(self, download: Download) -> None:
         assert download.watch
+        transfer = download.transfer
+        if transfer.answered_at is not None or transfer.started == math.inf:  # a browser's own work
+            download.timer = self._clock.callLater(FIRST_REVIEW, self._review, download)
+            return
+        now = self._clock.seconds() - (transfer.started - download.ticket.started)
         download.watch.bytes = download.transfer.body_bytes
-        result = download.watch.review(self._clock.seconds(), download.transfer.headers_at)
+        result = download.watch.review(now, download.transfer.headers_at)
         if isinstance(result, Outcome):
             download.timer, download.verdict = None, result
             download.cancel()

@@ -14,9 +14,10 @@ from ..compat.robots import share_robots_parser
 from ..compat.selfcheck import SelfCheck
 from ..config import Config
 from ..core.blame import Verdict
+from ..core.ledger import Change
 from ..core.outcome import SERVED, Outcome, Sign
 from ..core.pool import Pool
-from ..core.states import UNLIMITED
+from ..core.states import UNLIMITED, State
 from ..core.tickets import Ticket
 from ..core.values import located
 from ..errors import Attempt
@@ -45,6 +46,7 @@ class Runtime:
         pool = Pool(config.load_endpoints(), capacity=capacity, random=Random())
         self.dispatcher = Dispatcher(pool, clock, config.policies.base.max_outage)
         self.monitor = Monitor(crawler, self.dispatcher)
+        self.dispatcher.on_change.append(self._retire)
         self.lobby = Lobby(crawler, self.dispatcher, self.monitor)
         self.classifier = Classifier(crawler, config.hooks)
         self.transport = Transport(crawler, clock, pool.ledger, self.classifier)
@@ -96,6 +98,11 @@ class Runtime:
             self.monitor.count(f"failures/{outcome.cause}")
         if self.sync:
             self.sync.count(ticket, outcome)
+
+    def _retire(self, change: Change) -> None:
+        transition = change.transition
+        if transition.scope == "endpoint" and transition.new in (State.COOLING, State.DISABLED):
+            self.config.handlers.retire(transition.endpoint or "")
 
     async def _start(self) -> None:
         self.config.handlers.announce()

@@ -19,6 +19,7 @@ from .aiohttp import AiohttpHandler
 from .base import Handler
 from .httpx import HttpxHandler, hide_socks_logins
 from .impersonate import ImpersonateHandler
+from .playwright import PlaywrightHandler, browser_schemes
 from .proxyless import EarlyHttpxHandler, Http2Handler
 from .twisted import TwistedHandler
 
@@ -59,13 +60,15 @@ class Handlers:
             if cls and not kind.refusal and not _is_known(cls):
                 self._custom.append(scheme)
             self._by_scheme[scheme] = adapters[kind] = adapters.get(kind) or kind(settings)
+        self._browser = PlaywrightHandler(settings)
+        self._browsers = dict.fromkeys(browser_schemes(settings), self._browser)
 
     def __str__(self) -> str:
         return " and ".join(dict.fromkeys(handler.name for handler in self._by_scheme.values()))
 
     def add_hooks(self, selfcheck: SelfCheck) -> None:
         selfcheck.add("manage the default handler's connections", tidy_connections)
-        for scheme, handler in self._by_scheme.items():
+        for scheme, handler in (*self._by_scheme.items(), *self._browsers.items()):
             handler.add_hooks(selfcheck, scheme)
         for scheme in self._custom:
             selfcheck.add(f"send {scheme} requests through a proxy", check_reads_proxy, scheme)
@@ -84,23 +87,30 @@ class Handlers:
                 logger.warning("The pool's %s requests %s: %s", scheme, fate, handler.refusal)
 
     def for_request(self, request: Request, scheme: str) -> Handler | None:
+        if request.meta.get("playwright"):
+            return self._browsers.get(scheme)
         handler = self._by_scheme.get(scheme)
         if handler and handler.refusal and not self._has_direct:
             raise CannotCarry(handler.refusal)
         return handler
 
     def retire(self, label: str) -> None:
-        for handler in self._by_scheme.values():
+        for handler in (*self._by_scheme.values(), self._browser):
             handler.retire(label)
 
     def usable(self, endpoints: list[Endpoint]) -> tuple[list[Endpoint], str | None]:
         """The endpoints that some handler can use, and a note on any others."""
         schemes = self._by_scheme["http"].schemes | self._by_scheme["https"].schemes
         self._has_direct = any(each.is_direct for each in endpoints)
-        others = Counter(each.scheme for each in endpoints if each.scheme not in schemes)
+
+        def is_usable(endpoint: Endpoint) -> bool:
+            in_browser = bool(self._browsers) and self._browser.carries(endpoint)
+            return in_browser or endpoint.scheme in schemes
+
+        others = Counter(each.scheme for each in endpoints if not is_usable(each))
         if not others:
             return endpoints, None
-        usable = [each for each in endpoints if each.scheme in schemes]
+        usable = list(filter(is_usable, endpoints))
         if schemes == {DIRECT.scheme}:
             return usable, self._by_scheme["https"].refusal
         on_httpx = isinstance(self._by_scheme["https"], HttpxHandler)
@@ -110,4 +120,6 @@ class Handlers:
         note = f"{self} cannot use {counts} proxies; for those, choose {fix} in DOWNLOAD_HANDLERS"
         if "https" in others:
             note += " (or write http:// if the proxy itself does not speak TLS)"
+        if self._browsers and any(scheme.startswith("socks") for scheme in others):
+            note += "; a browser cannot log in to a SOCKS proxy, or use socks4a"
         return usable, note

@@ -60,6 +60,9 @@ class Handler:
     def retire(self, label: str) -> None:
         """Let go of whatever is kept for an endpoint that has cooled or left the list."""
 
+    def discard(self, request: Request) -> None:
+        """Let go of whatever came with a result that the spider will not see."""
+
     def login(self, endpoint: Endpoint) -> tuple[bytes, bytes]:
         return _login(endpoint.user, endpoint.password, self._encoding)
 

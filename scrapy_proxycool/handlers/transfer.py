@@ -6,8 +6,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from scrapy import Request
+from scrapy.http import Response
 
 from ..core.endpoint import Endpoint
+from ..core.outcome import Outcome
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +28,9 @@ class Transfer:
     counted_bytes: int | None = None  # the HTTP of both directions, if the handler counts it
     connected: bool = False  # known to have opened a tunnel or a TLS connection of its own
     answered_at: float | None = None  # when the network's part ended, if more work follows it
+    # For a download that raises, from an adapter that knows more than the exception tells.
+    outcome: Outcome | None = None
+    document: Response | None = None  # what the site had answered before later work failed
 
     @property
     def headers_at(self) -> float | None:
