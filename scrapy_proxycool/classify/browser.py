@@ -43,6 +43,16 @@ def is_status_only(failure: str) -> bool:
     return bool(_STATUS_ONLY.match(failure))
 
 
+def is_load_timeout(error: Exception) -> bool:
+    """As against the timeout of a page method, which has the same class."""
+    return str(error).startswith("Page.goto: Timeout")
+
+
+def is_crash(error: Exception) -> bool:
+    summary = str(error).partition("\n")[0]
+    return type(error).__name__ == "TargetClosedError" or summary.endswith("crashed")
+
+
 def classify_navigation(failure: str, *, in_body: bool) -> Outcome:
     """`failure` is the browser's text for the document's request, or TIMED_OUT."""
     match = _CODE.match(failure)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
 
-from ..classify.browser import TIMED_OUT, classify_navigation, is_status_only
+from ..classify.browser import TIMED_OUT, classify_navigation, is_load_timeout, is_status_only
 from ..classify.responses import refused_tunnel
 from ..core.outcome import NOTHING, Outcome, Reach
 from .transfer import Transfer
@@ -19,7 +19,7 @@ from .transfer import Transfer
 if TYPE_CHECKING:
     from playwright import async_api as browser
 
-# The browser gives up a request for a file to save, or when a script leaves the page.
+# No failure in itself: the page was closed, a script left it, or the answer is a file to save.
 _ABORTED = "net::ERR_ABORTED"
 _MEASURING_TIMEOUT = 5.0
 
@@ -73,8 +73,8 @@ class Navigation:
 
     def outcome(self, error: Exception) -> Outcome:
         """What the download's failure shows of the proxy: nothing, unless the document failed."""
-        answer, timed_out = self._response, type(error).__name__ == "TimeoutError"
-        failure = self.failure or (TIMED_OUT if timed_out else None)
+        answer = self._response
+        failure = self.failure or (TIMED_OUT if is_load_timeout(error) else None)
         if self._request is None or self._complete or failure is None:
             return NOTHING
         # The browser turns a 407 from inside a tunnel into an error, so this one is the proxy's.
@@ -118,10 +118,10 @@ class Navigation:
         if request is not self._request or self.failure:
             return
         failure = request.failure or ""
-        if self._response is None or is_status_only(failure):
+        if failure == _ABORTED and self._deadline:
+            self._deadline.cancel()
+        elif self._response is None or is_status_only(failure):
             self.failure = failure
-        elif failure == _ABORTED:
-            self._complete = True
         else:
             self._cut(failure)  # or Playwright would sit out its timeout
 
@@ -130,7 +130,7 @@ class Navigation:
             self.failure = failure
             self.interrupt()
 
-    def _measure(self, work: Any) -> None:
+    def _measure(self, work: Coroutine[Any, Any, None]) -> None:
         self._measuring.add(task := self.loop.create_task(work))
         task.add_done_callback(self._measuring.discard)
 
@@ -143,8 +143,9 @@ class Navigation:
     async def _count_bytes(self, request: browser.Request) -> None:
         with suppress(Exception):  # the page has closed
             sizes = await request.sizes()
-            size = sum(max(size, 0) for size in sizes.values())  # type: ignore[call-overload]
+            body = max(sizes["responseBodySize"], 0)
             if request is self._request:
-                self._transfer.body_bytes = max(sizes["responseBodySize"], 0)
+                self._transfer.body_bytes = body
             else:
-                self._transfer.extra_bytes += size
+                sent = sizes["requestHeadersSize"] + sizes["requestBodySize"]
+                self._transfer.extra_bytes += sent + sizes["responseHeadersSize"] + body

@@ -16,7 +16,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.datatypes import LocalCache
 
-from ..classify.browser import is_status_only
+from ..classify.browser import is_crash, is_load_timeout, is_status_only
 from ..compat.components import handler_class
 from ..compat.departure import Fetch
 from ..compat.playwright import Browser
@@ -152,7 +152,8 @@ class PlaywrightHandler(Handler):
             transfer.document = navigation.document()
             if transfer.document and is_status_only(navigation.failure or ""):
                 return transfer.document
-            if _may_pass_next_time(error) and not navigation.failure:
+            # These may pass next time, whereas a page method would only fail again.
+            if is_crash(error) or is_load_timeout(error):
                 self._close_page(navigation.page)  # or it would hold a context until its retry
                 raise BrowserError(str(error)) from error
             raise
@@ -252,10 +253,3 @@ def _name_of(request: Request) -> str:
 def _page_of(request: Request) -> Page | None:
     page = request.meta.get("playwright_page")
     return page if page and not page.is_closed() else None
-
-
-def _may_pass_next_time(error: Exception) -> bool:
-    """A crash, or a load that a subresource held up. A page method would only fail again."""
-    summary = str(error).partition("\n")[0]
-    closed = type(error).__name__ == "TargetClosedError"
-    return closed or summary.endswith("crashed") or summary.startswith("Page.goto: Timeout")

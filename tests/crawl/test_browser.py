@@ -74,6 +74,8 @@ def test_failures_are_told_apart_and_no_password_is_kept(tmp_path):
         ("http", "login"): (Fault.reject_login(), "auth/headers"),
         ("http", "cut"): (Fault.truncate(), "slow_body/body"),
         ("http", "stall"): (Fault.stall(), "slow_body/body"),
+        ("http", "hang-goto"): (Fault.hang(), "connection/unknown"),
+        ("http", "stall-goto"): (Fault.stall(), "slow_body/body"),
         ("http", "ban"): (Fault.answer(403, b""), "destination_http/headers"),
         ("https", "inner-407"): (Fault.answer(407), "destination_http/headers"),
     }
@@ -102,6 +104,7 @@ def test_failures_are_told_apart_and_no_password_is_kept(tmp_path):
             own = {
                 "proxycool": {"tags": [f"t{number}"]},
                 "download_timeout": 3 if url.endswith(("hang", "stall")) else 20,
+                "playwright_page_goto_kwargs": {"timeout": 3000 if "goto" in url else 20_000},
             }
             requests.append({"url": url, "meta": {**meta, **own}})
         settings = {
@@ -109,7 +112,7 @@ def test_failures_are_told_apart_and_no_password_is_kept(tmp_path):
             **QUICK,
             "PROXYCOOL_PROXIES": proxies,
             "PROXYCOOL_TRIAL_TIMEOUT": 0,
-            "CONCURRENT_REQUESTS": 3,
+            "CONCURRENT_REQUESTS": 4,
             "JOBDIR": str(tmp_path / "job"),
         }
         crawl = lab.crawl(Pages, settings, urls=requests)

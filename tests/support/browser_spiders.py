@@ -74,6 +74,15 @@ class Steps(Pages):
         await asyncio.gather(*(self.get(f"/shared/{tag}", tag) for tag in "abc"))
         await self.get("/ann/evicted", playwright_context="ann")
 
+        # Contexts are reused. So is a page, unless its proxy changes.
+        page, _ = await self.hold("/login?a", "a")
+        beside, _ = await self.hold("/beside", "a")
+        assert beside.context is page.context
+        await beside.close()
+        assert (await self.hold("/again", "a", playwright_page=page))[0] is page
+        await self.get("/elsewhere", "b", playwright_page=page)
+        assert page.is_closed()
+
         # A held page outlives its endpoint, while the session moves on with its cookies.
         page, _ = await self.hold("/ann/held", playwright_context="ann")
         proxycool.disable(self.crawler, first, reason="for the test")
@@ -83,16 +92,6 @@ class Steps(Pages):
         assert await page.title() == "/ann/held"
         async with page.context.expect_event("close"):
             await page.close()
-        proxycool.enable(self.crawler, first)
-
-        # Contexts are reused. So is a page, unless its proxy changes.
-        page, _ = await self.hold("/login?a", "a")
-        beside, _ = await self.hold("/beside", "a")
-        assert beside.context is page.context
-        await beside.close()
-        assert (await self.hold("/again", "a", playwright_page=page))[0] is page
-        await self.get("/elsewhere", "b", playwright_page=page)
-        assert page.is_closed()
 
         # The pool's idle contexts make room for those that opt out.
         own = {"playwright_context": "own"}
