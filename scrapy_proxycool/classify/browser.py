@@ -38,6 +38,10 @@ _SIGNS = {
 _OTHERWISE = (Sign.BROKEN, Cause.CONNECTION, Phase.HEADERS, Reach.SITE)
 
 
+class BrowserError(OSError):
+    """The page did not load. As an OSError, Scrapy retries it even if no proxy is to blame."""
+
+
 def is_status_only(failure: str) -> bool:
     """Whether the navigation was answered, so that the status and headers tell what happened."""
     return bool(_STATUS_ONLY.match(failure))

@@ -31,7 +31,9 @@ class Browser:
         self._places = handler.context_semaphore if handler.config.max_contexts else None
 
     def intercept_pages(self, open_page: Callable[[Request], Awaitable[Page]]) -> None:
-        override(self._handler, "_create_page", lambda _: lambda request, spider: open_page(request))
+        override(
+            self._handler, "_create_page", lambda _: lambda request, spider: open_page(request)
+        )
 
     @property
     def contexts(self) -> dict[str, BrowserContext]:

@@ -11,11 +11,12 @@ import itertools
 from collections.abc import Coroutine, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from scrapy import Request
 from scrapy.utils.datatypes import LocalCache
 
+from ..classify.browser import BrowserError
 from ..compat.playwright import Browser
 from ..core.endpoint import Endpoint
 from ..errors import WaitExpired
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 MAX_IDLE_CONTEXTS = 32
 MAX_REMEMBERED = 10_000
 MIN_PATIENCE = 60.0
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -61,10 +64,20 @@ class _Context:
     retired: bool = False  # takes no more requests
     opening: int = 0
     pages: dict[Page, bool] = field(default_factory=dict)  # whether a callback is to close it
+    closed: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
     @property
     def is_idle(self) -> bool:
         return not (self.opening or self.pages)
+
+    async def unless_closed(self, call: Coroutine[Any, Any, _T]) -> _T:
+        """Playwright never answers a call that is opening a page when its browser crashes."""
+        task = asyncio.create_task(call)
+        either: list[asyncio.Future[Any]] = [task, self.closed]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if task.cancel():
+            raise BrowserError("the browser context closed while a page was opening")
+        return task.result()
 
 
 class Contexts:
@@ -108,7 +121,8 @@ class Contexts:
         while (context := await self._reserve(profile)) is None:
             await self._wait_for_room(max(MIN_PATIENCE, request.meta.get("download_timeout") or 0))
         try:
-            page = await self._browser.new_page(request, context.name, profile.arguments)
+            opening = self._browser.new_page(request, context.name, profile.arguments)
+            page = await context.unless_closed(opening)
             self._track(context, page, held=bool(request.meta.get("playwright_include_page")))
             return page
         finally:
@@ -221,11 +235,13 @@ class Contexts:
     async def _save_storage(self, context: _Context) -> None:
         if context.owner and not context.profile.arguments.get("user_data_dir"):
             with suppress(Exception):  # the browser has crashed, and taken the cookies with it
-                self._storage[context.owner] = await context.live.storage_state()
+                reading = context.live.storage_state()
+                self._storage[context.owner] = await context.unless_closed(reading)
 
     def _forget(self, context: _Context) -> None:
         if context in self._open:
             self._open.remove(context)
+            context.closed.set_result(None)
             self._freed.set()
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:

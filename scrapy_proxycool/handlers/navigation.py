@@ -144,8 +144,9 @@ class Navigation:
         with suppress(Exception):  # the page has closed
             sizes = await request.sizes()
             body = max(sizes["responseBodySize"], 0)
+            sent = sizes["requestHeadersSize"] + sizes["requestBodySize"]
+            total = sent + sizes["responseHeadersSize"] + body
             if request is self._request:
-                self._transfer.body_bytes = body
+                self._transfer.body_bytes, self._transfer.counted_bytes = body, total
             else:
-                sent = sizes["requestHeadersSize"] + sizes["requestBodySize"]
-                self._transfer.extra_bytes += sent + sizes["responseHeadersSize"] + body
+                self._transfer.extra_bytes += total

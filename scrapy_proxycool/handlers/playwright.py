@@ -16,7 +16,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.datatypes import LocalCache
 
-from ..classify.browser import is_crash, is_load_timeout, is_status_only
+from ..classify.browser import BrowserError, is_crash, is_load_timeout, is_status_only
 from ..compat.components import handler_class
 from ..compat.departure import Fetch
 from ..compat.playwright import Browser
@@ -34,10 +34,6 @@ if TYPE_CHECKING:
 
 UNNAMED = "default"  # scrapy-playwright writes this name into the meta of a request without one
 _OPT_OUT = 'set meta["proxycool"] = False to let it leave the pool'
-
-
-class BrowserError(OSError):
-    """The page did not load. As an OSError, Scrapy retries it even if no proxy is to blame."""
 
 
 @dataclass(slots=True)

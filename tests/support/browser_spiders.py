@@ -111,7 +111,7 @@ class Steps(Pages):
             await self.get("/slow", playwright_page_methods=slow, download_timeout=2)
         transfer = send.call_args.args[1]
         assert transfer.started < transfer.answered_at <= transfer.now() - 2.5
-        assert transfer.body_bytes < 1000
+        assert transfer.body_bytes < transfer.counted_bytes < 2000
         assert 50_000 < transfer.extra_bytes < 60_000
 
         missing = [PageMethod("wait_for_selector", "#never", timeout=100)]

@@ -9,7 +9,7 @@ from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
 from scrapy.settings import Settings
 
 from scrapy_proxycool import WaitExpired
-from scrapy_proxycool.classify.browser import TIMED_OUT, classify_navigation
+from scrapy_proxycool.classify.browser import TIMED_OUT, BrowserError, classify_navigation
 from scrapy_proxycool.core.endpoint import DIRECT, parse_url
 from scrapy_proxycool.core.outcome import NOTHING, Reach, Sign
 from scrapy_proxycool.handlers import Handlers, contexts
@@ -167,6 +167,19 @@ def test_a_cancelled_request_leaves_no_page():
         opening.cancel()
         await settle()
         assert [page.closed for page in browser.pages] == [True]
+
+    asyncio.run(main())
+
+
+def test_a_crash_ends_the_wait_for_a_page():
+    async def main():
+        pool = Contexts(browser := FakeBrowser(1), {})
+        browser.new_page = lambda *arguments: asyncio.Event().wait()
+        opening = asyncio.create_task(pool.new_page(request(), via(0)))
+        await settle()
+        await next(iter(browser.contexts.values())).close()
+        with pytest.raises(BrowserError):
+            await asyncio.wait_for(opening, 30)
 
     asyncio.run(main())
 
