@@ -59,7 +59,8 @@ def footprint():
 
 
 def megabytes(pid):
-    """Its proportional set size, since a browser's processes share much of their memory."""
+    """Its share of anonymous memory. That of libraries would vary with what else is running."""
     with suppress(OSError, IndexError):  # it has just ended
-        return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1000
+        sizes = Path(f"/proc/{pid}/smaps_rollup").read_text()
+        return int(sizes.split("Pss_Anon:")[1].split()[0]) / 1000
     return 0
