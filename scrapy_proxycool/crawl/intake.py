@@ -36,18 +36,19 @@ def begin(request: Request, config: Config, journeys: Journeys) -> Journey | Non
     options = meta.get("proxycool")
     if options is False or url.scheme in _LOCAL_SCHEMES:
         return None
-    handler = config.handlers.for_request(request, url.scheme)
     take_environment_proxy(request)
+    in_browser = meta.get("playwright")
+    if "proxy" in meta and not in_browser:
+        return None
+    handler = config.handlers.for_request(request, url.scheme)
     if handler and handler.opts_out(request):
         return None
-    if meta.get("playwright") and (handler is None or "proxy" in meta):
+    if in_browser and (handler is None or "proxy" in meta):
         raise CannotCarry(
             'a browser ignores meta["proxy"]; put it in meta["playwright_context_kwargs"]'
             if handler
             else f"scrapy-playwright is not in DOWNLOAD_HANDLERS for {url.scheme}; {_OPT_OUT}"
         )
-    if "proxy" in meta:
-        return None
     if handler is None:
         raise CannotCarry(f"proxies carry http and https, not {url.scheme}; {_OPT_OUT}")
 
