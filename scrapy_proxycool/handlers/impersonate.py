@@ -42,8 +42,12 @@ class ImpersonateHandler(Handler):
         selfcheck.add("keep libcurl from reading proxy variables", _check_takes_options)
 
     def opts_out(self, request: Request) -> bool:
-        arguments = request.meta.get(_ARGUMENTS, ())
-        return bool(arguments and (arguments.get("proxy") or arguments.get("proxies")))
+        # An option is named by a string, in either case, or by a member of CurlOpt.
+        return any(
+            value and str(getattr(key, "name", key)).lower() in ("proxy", "proxies")
+            for place in (_ARGUMENTS, _OPTIONS)
+            for key, value in request.meta.get(place, {}).items()
+        )
 
     def proxy_url(self, endpoint: Endpoint) -> str:
         if (endpoint.user + endpoint.password).isascii():

@@ -5,6 +5,7 @@ import ssl
 from types import SimpleNamespace
 
 import pytest
+from curl_cffi import CurlOpt
 from curl_cffi.requests.exceptions import ConnectionError as CurlConnectionError
 from httpx2 import ConnectError, ReadError
 from OpenSSL import SSL
@@ -49,6 +50,20 @@ def test_every_handler_carries_direct_and_says_so_once(settings, caplog):
     assert handlers.for_request(REQUEST, "https").carries(DIRECT)
     handlers.announce()
     assert caplog.text.count("direct:// is in the pool") == 1
+
+
+@pytest.mark.parametrize(
+    ("meta", "leaves"),
+    [
+        ({"impersonate_args": {"proxy": PROXY.url}}, True),
+        ({"impersonate_curl_options": {CurlOpt.PROXY: PROXY.url}}, True),
+        ({"impersonate_args": {"proxy": None, "verify": True}}, False),
+    ],
+)
+def test_own_proxy_for_libcurl_leaves_the_pool(meta, leaves):
+    request = REQUEST.replace(meta=meta)
+    handler = Handlers(Settings(SETUPS["impersonate"])).for_request(request, "https")
+    assert handler.opts_out(request) is leaves
 
 
 def test_hook_on_a_method_that_is_gone_fails_every_time():
