@@ -90,8 +90,7 @@ class Handlers:
         if request.meta.get("playwright"):
             return self._browsers.get(scheme)
         handler = self._by_scheme.get(scheme)
-        wants_no_proxy = request.meta.get("proxy", "") is None
-        if handler and handler.refusal and not (self._has_direct or wants_no_proxy):
+        if handler and handler.refusal and not self._has_direct:
             raise CannotCarry(handler.refusal)
         return handler
 

@@ -41,7 +41,6 @@ def test_http2_handler_is_refused_with_the_reason(caplog):
     assert handlers.for_request(REQUEST, "http").carries(PROXY)
     with pytest.raises(CannotCarry, match="HTTP/2 handler cannot tunnel"):
         handlers.for_request(REQUEST, "https")
-    assert handlers.for_request(REQUEST.replace(meta={"proxy": None}), "https")
 
 
 @pytest.mark.parametrize("settings", [*SETUPS.values(), using(H2), using("bypasses.Simulated")])
