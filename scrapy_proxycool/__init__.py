@@ -5,10 +5,18 @@ The names below, `signals` and `testing` are the whole public interface.
 
 from . import signals
 from .addon import Addon
-from .api import disable, enable, endpoint_status, provenance, report_block
+from .api import (
+    disable,
+    enable,
+    endpoint_status,
+    provenance,
+    release_session,
+    report_block,
+    site_status,
+)
 from .core.states import Cause, Phase, State, Transition
 from .core.values import ConfigError
-from .errors import AttemptsExhausted, CannotCarry, ProxyCoolError, WaitExpired
+from .errors import AttemptsExhausted, CannotCarry, ProxyCoolError, SessionLost, WaitExpired
 from .lists.reader import read_proxies
 from .middleware import ProxyCoolMiddleware
 
@@ -21,6 +29,7 @@ __all__ = [
     "Phase",
     "ProxyCoolError",
     "ProxyCoolMiddleware",
+    "SessionLost",
     "State",
     "Transition",
     "WaitExpired",
@@ -29,6 +38,8 @@ __all__ = [
     "endpoint_status",
     "provenance",
     "read_proxies",
+    "release_session",
     "report_block",
     "signals",
+    "site_status",
 ]

@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Hashable
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from .classify.responses import site_said
+from .core.events import EndpointStatus, SiteStatus
 from .core.outcome import Sign, printable
-from .core.states import Phase, State, Transition
-from .crawl.meta import Provenance, provenance_of
+from .core.states import Phase
+from .crawl.record import Provenance, provenance_of
 from .middleware import ProxyCoolMiddleware
-
-
-@dataclass(frozen=True, slots=True)
-class EndpointStatus:
-    label: str
-    state: State
-    tags: frozenset[str]
-    proven: bool
-    in_flight: int
-    seconds_left: float
-    history: tuple[Transition, ...]
 
 
 def middleware_of(crawler: Crawler) -> ProxyCoolMiddleware:
@@ -35,34 +25,35 @@ def middleware_of(crawler: Crawler) -> ProxyCoolMiddleware:
 
 def endpoint_status(crawler: Crawler) -> dict[str, EndpointStatus]:
     """A snapshot of every endpoint, by label."""
-    dispatcher = middleware_of(crawler).runtime.dispatcher
-    now = dispatcher.clock.seconds()
-    return {
-        label: EndpointStatus(
-            label=label,
-            state=member.state,
-            tags=member.endpoint.tags,
-            proven=member.proven,
-            in_flight=member.in_flight,
-            seconds_left=max(0.0, (member.deadline or 0) - now) * (member.state is State.COOLING),
-            history=member.history,
-        )
-        for label, member in dispatcher.pool.ledger.members.items()
-    }
+    driver = middleware_of(crawler).runtime.driver
+    return driver.pool.endpoint_status(driver.now())
+
+
+def site_status(crawler: Crawler) -> dict[str, SiteStatus]:
+    """A snapshot of every site, by host."""
+    driver = middleware_of(crawler).runtime.driver
+    return driver.pool.site_status(driver.now())
 
 
 def disable(crawler: Crawler, label: str, *, reason: str = "disabled by an operator") -> None:
     """Take an endpoint out of service. Raises KeyError for an unknown label."""
-    dispatcher = middleware_of(crawler).runtime.dispatcher
-    dispatcher.pool.disable(label, printable(reason))
-    dispatcher.settle()
+    driver = middleware_of(crawler).runtime.driver
+    driver.pool.disable(label, printable(reason))
+    driver.settle()
 
 
 def enable(crawler: Crawler, label: str) -> None:
     """Let a disabled endpoint come back through a probe. Raises KeyError for an unknown label."""
-    dispatcher = middleware_of(crawler).runtime.dispatcher
-    dispatcher.pool.enable(label)
-    dispatcher.settle()
+    driver = middleware_of(crawler).runtime.driver
+    driver.pool.enable(label)
+    driver.settle()
+
+
+def release_session(crawler: Crawler, key: Hashable) -> None:
+    """End a session, so that its endpoint is free and its key starts afresh."""
+    driver = middleware_of(crawler).runtime.driver
+    driver.pool.end_session(key)
+    driver.settle()
 
 
 def report_block(

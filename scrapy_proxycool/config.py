@@ -41,6 +41,7 @@ SETTINGS = {
     "PROXYCOOL_CLASSIFIER": None,
     "PROXYCOOL_ITEM_FIELD": None,
     "PROXYCOOL_CHECK_TIMEOUT": 10,
+    "PROXYCOOL_MAX_COST": None,
 }
 POLICY_SETTINGS = {PREFIX + name.upper(): name for name in READERS}
 STORE_IN_JOBDIR = "proxycool.sqlite3"
@@ -85,6 +86,7 @@ class Config:
         self.sources: list[Source] = _setting(settings, "PROXYCOOL_SOURCE", _sources) or []
         self.reload_interval: float = _setting(settings, "PROXYCOOL_RELOAD_INTERVAL", values.number)
         self.check_timeout: float = _setting(settings, "PROXYCOOL_CHECK_TIMEOUT", values.positive)
+        self.max_cost: float | None = _setting(settings, "PROXYCOOL_MAX_COST", values.positive)
         self.item_field: str | None = _setting(settings, "PROXYCOOL_ITEM_FIELD", values.text)
         self.hooks: object = _setting(settings, "PROXYCOOL_CLASSIFIER", load_hooks)
         self.namespace: str = _setting(settings, "PROXYCOOL_STORE_NAMESPACE", _namespace)
@@ -133,11 +135,17 @@ class Config:
         if note:
             logger.warning("Proxies set aside: %s", note)
         for policy in (self.policies.base, *self.policies.by_site.values()):
-            if not any(policy.tags <= each.tags for each in endpoints):
-                known = sorted({tag for each in endpoints for tag in each.tags})
-                raise ConfigError(
-                    f"no proxy has the tags {sorted(policy.tags)}; the pool's tags are {known}"
-                )
+            for tags in [policy.tags | {tier} for tier in policy.tiers] or [policy.tags]:
+                if not any(tags <= each.tags for each in endpoints):
+                    known = sorted({tag for each in endpoints for tag in each.tags})
+                    where = "tiers: " if policy.tiers else ""
+                    raise ConfigError(
+                        f"{where}no proxy has the tags {sorted(tags)}; the pool's tags are {known}"
+                    )
+        if self.max_cost and not any(each.is_priced for each in endpoints):
+            raise ConfigError(
+                "PROXYCOOL_MAX_COST: no proxy has a price_per_gb or a price_per_request"
+            )
         return endpoints
 
     def endpoints(self) -> tuple[list[Endpoint], str | None]:

@@ -19,7 +19,7 @@ from .core.outcome import Sign
 from .core.policy import CAUSE_FIELDS, READERS
 from .core.states import Cause
 from .core.values import ConfigError, check_names, located
-from .crawl.intake import site_of
+from .crawl.meta import site_of
 
 
 class _Contract(Contract):

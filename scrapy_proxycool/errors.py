@@ -3,28 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from scrapy.http import Response
 
-from .core.states import Cause, Phase
-
-
-@dataclass(frozen=True, slots=True)
-class Attempt:
-    """One attempt that did not bring the page."""
-
-    endpoint: str
-    cause: Cause | None
-    phase: Phase
-    evidence: str
-    seconds: float
-    charged: bool  # counted towards max_attempts
-
-    def __str__(self) -> str:
-        return (
-            f"{self.cause or 'unclassified'}/{self.phase} through {self.endpoint}: {self.evidence}"
-        )
+from .core.outcome import Attempt
 
 
 class ProxyCoolError(Exception):
@@ -48,3 +30,7 @@ class WaitExpired(ProxyCoolError):
 
 class CannotCarry(ProxyCoolError):
     """No proxy of the pool could ever carry this request, and it must not go direct."""
+
+
+class SessionLost(ProxyCoolError):
+    """The request's session would have to change its exit, and `session_failover` is "fail"."""

@@ -1,62 +1,48 @@
-"""A request's way through the pool.
+"""A request's way through the pool. docs/architecture.md follows it file by file.
 
-1. `process_request` gets it a ticket for an endpoint, waiting if it must.
+1. `process_request` gets it a lease on an endpoint, waiting if it must.
 2. Scrapy queues it in its site's slot, for as long as DOWNLOAD_DELAY demands.
-3. `_send` renews the ticket if that endpoint has cooled since, downloads, and reports the outcome.
+3. `Departures.send` downloads it, and reports the outcome to the pool.
 4. `process_response` or `process_exception` passes the page on, retries it, or gives up.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary, WeakSet
+from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakSet
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.defer import Deferred
 
-from . import signals
 from .compat import guard
-from .compat.departure import Fetch, intercept_downloads
-from .compat.slots import in_downloader
 from .config import is_enabled
+from .core.events import GiveUp, Reason, Verdict
 from .core.outcome import Outcome
-from .core.tickets import Block, Ticket
+from .core.pool import Lease
 from .core.values import ConfigError
-from .core.waiting import Result
-from .crawl import intake
 from .crawl.checking import Misconfigured, is_check
-from .crawl.clock import Clock, sleep
-from .crawl.download import download_timeout
-from .crawl.meta import Journey
-from .crawl.retries import Retries
-from .crawl.robots import RobotsGuard
-from .crawl.watchdog import Download
+from .crawl.clock import Clock
+from .crawl.departures import LeaseWithdrawn
+from .crawl.record import CrawlPage, take_record
 from .crawl.wiring import Runtime
-from .errors import WaitExpired
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# With only waiting requests left, the scheduler would otherwise spin through them.
-DEFERRAL_PAUSE = 0.05
-
-
-class _TicketWithdrawn(Exception):
-    """The ticket lapsed while the request was queued, or another process has its probe."""
+_T = TypeVar("_T")
 
 
 class ProxyCoolMiddleware:
     def __init__(self, crawler: Crawler, *, clock: Clock | None = None) -> None:
         self.crawler = crawler
-        self.runtime = Runtime(crawler, type(self), clock)
-        self._robots = RobotsGuard(crawler)
-        self._retries = Retries(crawler, self.runtime, self._robots)
-        self._journeys: WeakKeyDictionary[Request, Journey] = WeakKeyDictionary()
+        self.runtime = runtime = Runtime(crawler, type(self), clock)
+        self._driver, self._retries, self._robots = runtime.driver, runtime.retries, runtime.robots
+        self._pages = runtime.departures.pages
         self._sent_home: WeakSet[Request] = WeakSet()
-        self.runtime.selfcheck.add("give requests their proxies", intercept_downloads, self._send)
-        self.runtime.dispatcher.pool.queued = self._queued_tickets
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self | Misconfigured:
@@ -69,134 +55,77 @@ class ProxyCoolMiddleware:
                 raise ConfigError(str(error)) from None
             return Misconfigured(error)
 
-    def _queued_tickets(self) -> list[Ticket]:
-        journeys = map(self._journeys.get, in_downloader(self.crawler))
-        return [each.ticket for each in journeys if each and each.ticket and not each.ticket.serial]
-
     async def process_request(
         self, request: Request, spider: Spider | None = None
-    ) -> Request | None:
+    ) -> Request | Response | None:
         runtime = self.runtime
         if not runtime.selfcheck.passed:
             await runtime.selfcheck.run()
-        journey = intake.begin(request, runtime.config, runtime.journeys)
-        if journey is None:
-            self._journeys.pop(request, None)
+        if (page := runtime.reader.read(request)) is None:
+            self._pages.pop(request, None)
             return None
-        unvetted = self._robots.is_unvetted(request)
-        if journey.attempts:
-            self._retries.check_budget(request, journey)
-        if runtime.check and not runtime.check.hurry(journey):
-            raise self._retries.give_up(request, journey, WaitExpired, runtime.check.message)
-        ticket: Result | None = runtime.dispatcher.admit(journey.need)
-        if isinstance(ticket, Block):
-            ticket = await runtime.lobby.wait(request, journey, ticket)
-        if ticket is None:
-            return await self._defer(request, journey)
-        if not isinstance(ticket, Ticket):
-            raise self._retries.no_ticket(request, journey, ticket)
-        if unvetted:  # the way is open again, so robots.txt can go first
-            runtime.dispatcher.release(ticket)
-            return await self._defer(request, journey, behind_others=False)
-        journey.ticket = ticket
-        self._journeys[request] = journey
+        if self._robots.is_unvetted(request):
+            return self._defer(request, page)
+        if why := self._refusal(page):
+            raise self._retries.give_up(request, page, why)
+
+        lease: Lease | GiveUp | None
+        if isinstance(asked := self._driver.ask(page), Lease):
+            lease = asked
+        else:
+            before = page.waited
+            lease = await self._wait(request, asked)
+            runtime.telemetry.count("waited_seconds", page.waited - before)
+        if lease is None:
+            return self._defer(request, page)
+        if isinstance(lease, GiveUp):
+            if forbidden := self._retries.forbidden_robots(page):
+                return forbidden
+            raise self._retries.give_up(request, page, lease)
+        page.lease = lease
+        self._pages[request] = page
         guard.hold(request)
         return None
 
-    async def _defer(
-        self, request: Request, journey: Journey, *, behind_others: bool = True
-    ) -> Request:
-        """Hand the request back to the scheduler, which also saves it to JOBDIR."""
-        if journey.need.is_robots:
-            self._robots.failed(request, None)
-            raise IgnoreRequest("robots.txt is put off until a proxy is free")
-        closing = self.runtime.dispatcher.closing
-        if request in self._sent_home:  # so it came by engine.download, not from the scheduler
-            raise self._retries.give_up(request, journey, WaitExpired, "the spider is closing")
-        if journey.deferrals and not closing:
-            await sleep(self.runtime.dispatcher.clock, DEFERRAL_PAUSE)
-        successor = self._retries.defer(
-            request, journey, behind_others=behind_others and not closing
-        )
-        if closing:
-            self._sent_home.add(successor)
-        return successor
-
-    async def _send(self, request: Request, fetch: Fetch) -> Response:
-        journey, runtime = self._journeys.get(request), self.runtime
-        if journey is None or journey.ticket is None:
-            return await fetch(request)
-        timeout = download_timeout(request)
-        if runtime.check and (timeout := min(timeout, runtime.check.time_left(journey))) <= 0:
-            raise _TicketWithdrawn
-        ticket = journey.ticket = runtime.dispatcher.depart(journey.ticket, timeout)
-        if ticket is None:
-            raise _TicketWithdrawn
-        if ticket.probes and runtime.sync and not await runtime.sync.claim(ticket):
-            raise _TicketWithdrawn
-        if ticket.moved_from:
-            self._announce_move(request, journey, ticket)
-
-        download = Download(request, ticket, timeout)
-        try:
-            result, journey.reading = await runtime.transport.send(download, journey.handler, fetch)
-        except BaseException:
-            runtime.dispatcher.release(ticket)
-            raise
-        journey.proxy = download.transfer.endpoint.address
-        outcome = journey.reading.outcome
-        runtime.record(journey, outcome, runtime.dispatcher.report(ticket, outcome))
-        if isinstance(result, Exception):
-            raise result
-        return result
-
-    def process_response(
+    async def process_response(
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Request | Response:
-        journey = self._journeys.pop(request, None)
-        if journey is None or journey.reading is None:
-            self._never_sent(journey)
-            guard.release(request)
-            self.runtime.journeys.take_record(request)  # a copied one would pass for provenance
-        elif retry := self._retries.after(request, journey, response):
-            return retry
+        page = self._pages.get(request)
+        if page is None or page.reading is None:
+            self._never_sent(request)
+            take_record(request)  # a copied one would pass for provenance
         else:
-            journey.response = None
-            self._journeys[request] = journey  # in case the callback reports a block
+            if page.verdict is Verdict.WITHHOLD:
+                page.verdict = await self._wait(request, self.runtime.departures.verdicts.pop(page))
+            # The page stays on file unless it goes on, in case the callback reports a block.
+            if retry := self._retries.after(request, page, response):
+                del self._pages[request]
+                return retry
         self._robots.ended(request)
         return response
 
     def process_exception(
         self, request: Request, exception: Exception, spider: Spider | None = None
     ) -> Request | None:
-        journey = self._journeys.pop(request, None)
-        if journey is None or journey.reading is None:
-            self._never_sent(journey)
-            guard.release(request, exception)
-            if journey and isinstance(exception, _TicketWithdrawn):
-                return self._retries.defer(request, journey, behind_others=False)
-        elif retry := self._retries.after(request, journey, None):
-            return retry
-        else:
+        page = self._pages.get(request)
+        if page is None or page.reading is None:
+            self._never_sent(request, exception)
+            withdrawn = page and isinstance(exception, LeaseWithdrawn)
+            return self._defer(request, page) if page and withdrawn else None
+        del self._pages[request]
+        if (retry := self._retries.after(request, page, None)) is None:
             self._robots.ended(request)
-        return None
-
-    def _never_sent(self, journey: Journey | None) -> None:
-        """It went without the pool, or the cache or another middleware answered in our place."""
-        if journey and journey.ticket:
-            self.runtime.dispatcher.release(journey.ticket)
+        return retry
 
     def report_block(self, response: Response, outcome: Outcome) -> Request:
         assert response.request
-        request, runtime = response.request, self.runtime
-        journey = self._journeys.pop(request, None)
-        if journey and journey.ticket:
-            now = runtime.dispatcher.clock.seconds()
-            verdict = runtime.dispatcher.pool.report_block(journey.ticket, outcome, now)
-            runtime.dispatcher.settle()
-            runtime.record(journey, outcome, verdict, amends=True)
-            journey.response = response
-            retry = self._retries.resend(request, journey)
+        request = response.request
+        if (page := self._pages.pop(request, None)) and page.lease:
+            self._driver.pool.report_block(page.lease, outcome, self._driver.now())
+            self._driver.settle()
+            self.runtime.telemetry.classified(page.lease, outcome)
+            page.response, page.verdict = response, Verdict.RETRY
+            retry = self._retries.resend(self._retries.restart(request, page), page)
         elif "cached" in response.flags:
             retry = request.replace(dont_filter=True)
         else:
@@ -204,14 +133,35 @@ class ProxyCoolMiddleware:
         retry.meta["dont_cache"] = True  # or the cache would answer with the same block page
         return retry
 
-    def _announce_move(self, request: Request, journey: Journey, ticket: Ticket) -> None:
-        journey.moved = True
-        self.runtime.monitor.count("sessions_moved")
-        self.crawler.signals.send_catch_log(
-            signals.session_moved,
-            session=journey.need.session,
-            old=ticket.moved_from,
-            new=ticket.member.label,
-            request=request,
-            spider=self.crawler.spider,
-        )
+    def _refusal(self, page: CrawlPage) -> GiveUp | None:
+        # A retry that Scrapy's middleware or the spider has made keeps to the same budget.
+        if page.attempts and page.charged >= page.policy.max_attempts:
+            return self._driver.pool.obstacle(page)
+        if (check := self.runtime.check) and not check.hurry(page):
+            return GiveUp(Reason.WAIT, check.message)
+        return None
+
+    async def _wait(self, request: Request, until: Deferred[_T]) -> _T:
+        unpark = None if until.called else self.runtime.parking.park(request)
+        try:
+            return await maybe_deferred_to_future(until)
+        finally:
+            if unpark:
+                unpark()
+
+    def _defer(self, request: Request, page: CrawlPage) -> Request:
+        if not self._driver.closing:
+            return self._retries.defer(request, page)
+        if page.is_robots:
+            self._robots.failed(request, None)
+            raise IgnoreRequest("the spider is closing")
+        if request in self._sent_home:  # so it came by engine.download, not from the scheduler
+            raise self._retries.give_up(request, page, GiveUp(Reason.WAIT, "the spider is closing"))
+        self._sent_home.add(successor := self._retries.defer(request, page))
+        return successor
+
+    def _never_sent(self, request: Request, error: Exception | None = None) -> None:
+        """It went without the pool, or the cache or another middleware answered in our place."""
+        if (page := self._pages.pop(request, None)) and page.lease:
+            self._driver.release(page.lease)
+        guard.release(request, error)

@@ -23,6 +23,7 @@ from ..core.outcome import NOTHING, SERVED, Outcome, Sign, printable
 from ..core.policy import Policy
 from ..core.states import Cause, Phase
 from ..core.values import ConfigError
+from .answers import is_robots_txt
 from .exceptions import classify_exception
 from .responses import classify_response, site_said
 
@@ -77,7 +78,13 @@ class Classifier:
         return {name: hook for name, hook in found.items() if hook}
 
     def of_response(
-        self, request: Request, response: Response, policy: Policy, *, tunnelled: bool
+        self,
+        request: Request,
+        response: Response,
+        policy: Policy,
+        *,
+        tunnelled: bool,
+        is_robots: bool = False,
     ) -> Reading:
         outcome = classify_response(response, policy, tunnelled=tunnelled)
         if outcome is SERVED and not (policy.ban_patterns or self._hooks):
@@ -85,6 +92,8 @@ class Classifier:
         from_site = outcome.sign in _PAGES or outcome.sign in _BANS
         if policy.ban_patterns or self._hooks:
             readable = self.readable(request, response)
+            if is_robots and outcome is SERVED and is_robots_txt(readable.body):
+                return _GOOD  # "Disallow: /captcha" is no block page
             if outcome.sign in _PAGES and isinstance(readable, TextResponse):
                 outcome = _matched(readable, policy) or outcome
             try:

@@ -88,6 +88,14 @@ def _from_proxy(status: int, mark: str, headers: Headers, phase: Phase) -> Outco
     own_fault = Sign.PROXY_FAILED if certain else Sign.BROKEN
     evidence = f"proxy answered {status}" + (f" ({printable(mark, 60)})" if mark else "")
     unsent = phase is Phase.TUNNEL or _NEVER_CONNECTED.search(mark)
+    if status == 402 and certain:
+        return Outcome(Sign.DENIED, Cause.AUTH, phase, evidence, Reach.PROXY)
+    if status in (403, 451) and phase is Phase.TUNNEL:
+        return Outcome(Sign.DENIED, Cause.DESTINATION_HTTP, phase, evidence, Reach.PROXY)
+    if status == 429:
+        return Outcome(
+            Sign.PROXY_BUSY, Cause.CONNECTION, phase, evidence, Reach.PROXY, retry_after(headers)
+        )
     if status in (401, 402, 407):
         return Outcome(own_fault, Cause.AUTH, phase, evidence, Reach.PROXY)
     if "ban" in mark or status in (520, 521):  # Zyte's way to report the site's refusal

@@ -11,9 +11,9 @@ from scrapy.commands import ScrapyCommand
 
 from ..config import Config
 from ..core.outcome import printable
-from ..core.states import Cause, Phase, State, Transition, scope_of
+from ..core.states import Cause, Key, Phase, State, Transition, scope_of
 from ..core.values import ConfigError
-from ..stores.base import SERVED, Key, Record, Store, Write
+from ..stores.base import SERVED, Record, Store, Write
 from .common import config_of, existing_store, print_json, print_table
 
 _COUNTERS = (SERVED, *(cause.value for cause in Cause))

@@ -23,15 +23,14 @@ from ..compat.environment import take_environment_proxy
 from ..compat.selfcheck import SelfCheck
 from ..config import PRIORITY, Config
 from ..core.endpoint import Endpoint
-from ..core.ledger import Ledger
 from ..core.outcome import Outcome, Sign
-from ..core.pool import Pool
-from ..core.tickets import Need, Ticket
+from ..core.pool import Kind, Page, Pool
+from ..core.states import Cause
 from ..core.values import ConfigError
 from ..crawl.clock import ReactorClock
 from ..crawl.download import Transport, download_timeout
-from ..crawl.intake import site_of
-from ..crawl.watchdog import Download
+from ..crawl.meta import site_of
+from ..crawl.watchdog import Download, Watchdog
 from ..errors import CannotCarry
 from .common import config_of, load_spider, print_json, print_table
 
@@ -56,7 +55,9 @@ _SETTINGS = {
 }
 _VERDICTS = {
     Sign.PROXY_FAILED: "failed",
+    Sign.PROXY_BUSY: "failed",
     Sign.BROKEN: "failed",
+    Sign.DENIED: "unreachable",
     Sign.REFUSED: "refused",
     Sign.THROTTLED: "refused",
     Sign.UNREACHABLE: "unreachable",
@@ -80,7 +81,7 @@ class _SurveyMiddleware:
         self._survey: _Survey = crawler.spider.proxycool_survey  # type: ignore[attr-defined]
         self._clock = ReactorClock()
         classifier = Classifier(crawler, self._survey.config.hooks)
-        self._transport = Transport(crawler, self._clock, Ledger(Random()), classifier)
+        self._transport = Transport(Watchdog(crawler, self._clock), classifier)
         self._selfcheck = SelfCheck(crawler, stops_start=False)
         self._selfcheck.add("give requests their proxies", intercept_downloads, self._send)
         self._survey.config.handlers.add_hooks(self._selfcheck)
@@ -108,15 +109,16 @@ class _SurveyMiddleware:
             problem = f"{handler.name} cannot use {endpoint.scheme}"
             self._survey.record(endpoint.label, Outcome(Sign.NOTHING, evidence=problem), None)
             raise ConfigError(problem)
-        policy = replace(config.policies.for_site(site_of(request)), tags=endpoint.tags)
-        pool, started = Pool([endpoint], capacity=1, random=Random()), self._clock.seconds()
-        need = Need(site_of(request), policy, handler.schemes, repeatable=False)
-        ticket = pool.admit(need, started, may_probe=True)
-        assert isinstance(ticket, Ticket)
-        pool.depart(ticket, started, download_timeout(request))
-        download = Download(request, ticket, download_timeout(request))
-        result, reading = await self._transport.send(download, handler, fetch)
-        self._survey.record(endpoint.label, reading.outcome, self._clock.seconds() - started)
+        policy, now = config.policies.for_site(site_of(request)), self._clock.seconds
+        pool = Pool([endpoint], policy, capacity=1, random=Random())
+        kind = Kind(frozenset(), handler.carries)
+        page = Page(site_of(request), request.url, replace(policy, tiers=()), kind, may_retry=False)
+        lease = pool.ask(page, now())
+        assert lease
+        pool.depart(lease, now(), download_timeout(request))
+        download = Download(request, lease, handler, pool.review, now)
+        result, reading = await self._transport.send(download, fetch)
+        self._survey.record(endpoint.label, reading.outcome, now() - lease.started)
         if isinstance(result, Exception):
             raise result
         return result
@@ -159,6 +161,7 @@ def probe(command: ScrapyCommand, opts: argparse.Namespace, url: str) -> int:
 
 def _row(label: str, outcome: Outcome, latency: float | None) -> dict[str, Any]:
     verdict = _VERDICTS.get(outcome.sign, "site_error" if outcome.cause else "working")
+    verdict = "failed" if outcome.cause is Cause.AUTH else verdict
     phase = outcome.phase if outcome.cause else None
     cells = (label, verdict, outcome.cause, phase, latency and round(latency, 3), outcome.evidence)
     return dict(zip(_COLUMNS, cells, strict=True))

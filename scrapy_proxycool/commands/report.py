@@ -11,9 +11,9 @@ from typing import Any
 
 from scrapy.commands import ScrapyCommand
 
-from ..core.states import Cause, State
+from ..core.states import Cause, Key, State
 from ..core.values import ConfigError
-from ..stores.base import SERVED, Key, Record, Store
+from ..stores.base import SERVED, Record, Store
 from .common import config_of, existing_store, print_json
 from .operate import stored_records
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from scrapy import Request
@@ -10,6 +11,8 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.defer import Deferred
+
+from .selfcheck import override
 
 
 def forget_failed_robots(crawler: Crawler, netloc: str) -> None:
@@ -19,18 +22,32 @@ def forget_failed_robots(crawler: Crawler, netloc: str) -> None:
         del middleware._parsers[netloc]
 
 
-def share_robots_parser(crawler: Crawler) -> None:
-    """Of the requests that wait for a robots.txt, Scrapy 2.19 gives the rules only to the first.
+def watch_robots_waits(crawler: Crawler, park: Callable[[Request], Callable[[], None]]) -> None:
+    """Park each request while it waits for a robots.txt, and see that it then gets the rules.
 
-    The rest get None and go unchecked, and after an outage there are many.
+    Scrapy 2.19 gives them only to the first that waited. The rest get None and go unchecked.
     """
     middleware: Any = crawler.get_downloader_middleware(RobotsTxtMiddleware)
-    if middleware is None or not inspect.iscoroutinefunction(fetch := middleware.robot_parser):
+    if middleware is None:
         return
+    parsers, fetch = middleware._parsers, middleware.robot_parser
 
-    async def robot_parser(request: Request, *args: Any) -> Any:
-        if (parser := await fetch(request, *args)) is None:
-            parser = middleware._parsers.get(urlparse_cached(request).netloc)
+    async def awaiting(request: Request, *args: Any) -> Any:
+        netloc = urlparse_cached(request).netloc
+        if netloc in parsers and not isinstance(parsers[netloc], Deferred):
+            return await fetch(request, *args)
+        unpark = park(request)
+        try:
+            parser = await fetch(request, *args) or parsers.get(netloc)
+        finally:
+            unpark()
         return None if isinstance(parser, Deferred) else parser
 
-    middleware.robot_parser = robot_parser
+    def deferring(request: Request, *args: Any) -> Any:
+        if isinstance(result := fetch(request, *args), Deferred):
+            unpark = park(request)
+            result.addBoth(lambda parser: unpark() or parser)
+        return result
+
+    is_coroutine = inspect.iscoroutinefunction(fetch)
+    override(middleware, "robot_parser", lambda _: awaiting if is_coroutine else deferring)

@@ -1,1 +1,1 @@
-"""States, policy and the pool. No Scrapy, no Twisted and no I/O: time and chance are passed in."""
+"""No Scrapy, no Twisted and no I/O: time and chance are passed in. `pool` is the only way in."""

@@ -39,6 +39,12 @@ class Policy:
     tags: frozenset[str] = NO_TAGS
     session_failover: str = "move"
     session_cookiejar: bool = False
+    session_exclusive: bool = False
+    control_requests: bool = True
+    route_delay: float = 0.0
+    route_concurrency: int = 0
+    learn_pace: bool = True
+    tiers: tuple[str, ...] = ()
     causes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     sites: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
@@ -88,8 +94,14 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "ban_statuses": values.statuses,
     "ban_patterns": values.patterns,
     "tags": values.tags,
-    "session_failover": values.one_of("move", "wait"),
+    "session_failover": values.one_of("move", "wait", "fail"),
     "session_cookiejar": values.flag,
+    "session_exclusive": values.flag,
+    "control_requests": values.flag,
+    "route_delay": values.number,
+    "route_concurrency": values.limit,
+    "learn_pace": values.flag,
+    "tiers": values.ordered_tags,
     "causes": _causes,
     "sites": _sites,
 }

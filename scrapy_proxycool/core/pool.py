@@ -1,203 +1,268 @@
-"""The pool: admit a request, see it depart, report how it went."""
+"""The only way into the core: calls in, frozen events out.
+
+A page asks for a lease, departs on it, and has its outcome reported. After any call, `advance`
+follows up what has become possible and returns the events. It is due again at `next_deadline`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from random import Random
 
-from .blame import Verdict, judge_block_report, judge_failure
-from .choice import Choice
-from .credit import confirm_suspicions, credit_endpoint, credit_site
+from .dispatch import Dispatch
 from .endpoint import Endpoint
-from .ledger import Ledger
-from .outcome import Outcome, Sign
-from .ration import Ration
-from .records import Member, Site, remember
-from .rotation import Rotation
-from .sessions import Sessions
-from .states import Event, State
-from .tickets import Block, Lack, Need, NoSuchEndpoint, Ticket
+from .events import EndpointStatus, GiveUp, PoolEvent, SiteStatus, Snapshot, Verdict
+from .judgement import Judgement
+from .outcome import Answer, Outcome, Quota
+from .pages import retry
+from .pages.deadlines import FIRST_REVIEW, Progress, Watch
+from .pages.lease import Lease
+from .pages.page import Kind, Page, Purpose
+from .policy import Policy
+from .records import Breaker, Proxy, Site
+from .selection.pace import AccountPace
+from .selection.spending import Spending
+from .states import Event, Key, State, Transition
 
-# A ticket is taken back this long after its request was last seen queued, or after its download's
-# timeout. A lost probe therefore cannot wedge an endpoint.
-LEASE = 3.0
-
-_FULL = Block(Lack.CAPACITY, selective=False)
-_NO_RETRY = Verdict(charged=True)
+__all__ = ["FIRST_REVIEW", "Kind", "Lease", "Page", "Pool", "Progress", "Purpose"]
 
 
 class Pool:
-    def __init__(self, endpoints: Iterable[Endpoint], *, capacity: int, random: Random) -> None:
-        self.ledger = Ledger(random)
-        self.ledger.add(endpoints)
-        self.capacity = capacity
-        self.tickets: set[Ticket] = set()
-        self.sessions = Sessions(random)
-        self.failing_since: float | None = None  # no endpoint has worked since
-        self.queued: Callable[[], Iterable[Ticket]] = tuple  # those still on their way out
-        self._ration = Ration(capacity)
-        self._winners: dict[Member, int] = {}
-        self._serial = 0
-        self._next_expiry: float | None = None
+    def __init__(
+        self,
+        endpoints: Iterable[Endpoint],
+        policy: Policy,
+        *,
+        capacity: int,
+        random: Random,
+        max_cost: float | None = None,
+    ) -> None:
+        self._events: list[PoolEvent] = []
+        self._dispatch = Dispatch(policy, capacity, random, self._events)
+        self._registry = self._dispatch.registry
+        self._admission = self._dispatch.admission
+        self._judgement = Judgement(self._dispatch, self._events)
+        self._spending = Spending(max_cost, self._events)
+        self._registry.add(endpoints)
 
-    def admit(self, need: Need, now: float, *, may_probe: bool) -> Ticket | Block:
-        """Lease an endpoint, or say what stands in the way. Probes include trials here."""
-        site = self.ledger.sites.get(need.site)
-        rotation = self.ledger.rotations.get(need, site)
-        if not rotation.size:
-            raise NoSuchEndpoint
-        trail = need.trail
-        if trail and trail.held_until > now and site.last_served <= trail.held_after:
-            return Block(Lack.PAGE, need.site, detail=trail.held_after)
-        if site.load >= site.window or (site.state is State.PROBE_ALLOWED and not may_probe):
-            return Block(Lack.SITE, need.site)
-        if len(self.tickets) >= self.capacity:
-            return _FULL
+    # A page's way
 
-        choice = Choice(need, site, rotation, may_probe)
-        session = None if need.session is None else self.sessions.get((need.session, rotation.tags))
-        member = session.member if session else None
-        if session and member and rotation.matches(member) and session.stays(need, site):
-            choice.avoid = ()
-            if not choice.suits(member) or (member.state is State.PROBE_ALLOWED and not may_probe):
-                return Block(Lack.SESSION, need.site, member.label, need.session)
-        elif not (member := choice.make(self._ration.tiers, self._winners, len(self.tickets))):
-            return self._shortage(choice)
+    def ask(self, page: Page, now: float) -> Lease | None:
+        """A lease, if one is to be had at once. Otherwise an `Answered` event will follow."""
+        return self._dispatch.ask(page, now)
 
-        ticket = self._issue(need, rotation, member, site, now)
-        if session:
-            self.sessions.bind(session, ticket)
-        elif member.endpoint.has_placeholder:
-            ticket.session_id = self.sessions.new_id()
-        return ticket
+    def withdraw(self, page: Page, now: float) -> bool:
+        """End a page's wait without an event. False if it was already over."""
+        return self._dispatch.withdraw(page, now)
 
-    def depart(self, ticket: Ticket, now: float, timeout: float) -> Ticket | None:
-        """Start the attempt, on another endpoint if the ticket's has fallen out since."""
-        member = ticket.member
-        if (
-            ticket not in self.tickets
-            or ticket.is_stale
-            or not member.listed
-            or not (ticket.trial or member.trusted or ticket.session)
-            or (ticket.session and ticket.session.id != ticket.session_id)
-        ):
-            self.release(ticket)
-            try:
-                other = self.admit(ticket.need, now, may_probe=ticket.need.rank == 0)
-            except NoSuchEndpoint:
-                return None
-            if isinstance(other, Block):
-                return None
-            ticket = other
-        if ticket.session:
-            ticket.moved_from, ticket.session.moved_from = ticket.session.moved_from, None
-        self._serial += 1
-        ticket.serial, ticket.started, ticket.expires = self._serial, now, now + timeout + LEASE
-        return ticket
+    def depart(self, lease: Lease, now: float, timeout: float) -> Lease | None:
+        """Start the attempt, on another lease if this one is no longer the right choice."""
+        if self._spending.is_over and lease.endpoint.is_priced:
+            self.release(lease, now)
+            return None
+        departed = self._dispatch.depart(lease, now, timeout)
+        if departed is None:
+            self._judgement.dropped(lease, now)
+        return departed
 
-    def release(self, ticket: Ticket) -> bool:
-        """Give a ticket back without a verdict. False if it was no longer out."""
-        if ticket not in self.tickets:
-            return False
-        self.tickets.remove(ticket)
-        for breaker, generation in ticket.generations.items():
-            if breaker.generation == generation:
-                breaker.load -= 1
-        member = ticket.member
-        member.in_flight -= 1
-        ticket.site.in_flight -= 1
-        if ticket.trial:
-            self._ration.in_progress -= 1
-            if ticket.is_current(member):
-                member.on_trial = False
-        self.ledger.stirred.update(ticket.generations)
-        return True
+    def release(self, lease: Lease, now: float) -> None:
+        """Give a lease back without a result."""
+        if self._dispatch.take_back(lease, now):
+            self._judgement.dropped(lease, now)
 
-    def report(self, ticket: Ticket, outcome: Outcome, now: float) -> Verdict:
-        ticket.elapsed = now - ticket.started
-        if not self.release(ticket):
-            return Verdict(charged=False)
-        sign = outcome.sign
-        if sign is Sign.NOTHING:
-            return _NO_RETRY
-        if sign in (Sign.PROXY_FAILED, Sign.BROKEN, Sign.OVERDUE, Sign.UNREACHABLE):
-            if ticket.trial:
-                self._ration.spend(
-                    max(ticket.elapsed, ticket.site.typical or 0.0),
-                    unpromising=bool(ticket.probes) and not ticket.member.proven,
-                )
-            if self.failing_since is None and sign is not Sign.UNREACHABLE:
-                self.failing_since = ticket.started
-        else:
-            self.failing_since = None
-            if credit_endpoint(self.ledger, ticket, now):
-                self._ration.earn(ticket.elapsed, trial=ticket.trial)
-            elif ticket.trial:
-                self._ration.spend(ticket.elapsed, unpromising=True)
-        if sign is not Sign.SERVED:
-            return judge_failure(self.ledger, ticket, outcome, now)
-        credit_site(self.ledger, ticket)
-        remember(self._winners, ticket.member, ticket.serial)
-        if ticket.need.trail:
-            confirmed = confirm_suspicions(self.ledger, ticket, now)
-            return Verdict(charged=True, confirmed=confirmed)
-        return _NO_RETRY
+    def review(self, lease: Lease, progress: Progress, now: float) -> Outcome | float:
+        """Why a download should be abandoned, or the seconds until it should be reviewed again."""
+        watch = lease.watch = lease.watch or Watch()
+        result = watch.review(lease, progress)
+        self._dispatch.consider_scout(lease, watch, now)
+        return result
 
-    def report_block(self, ticket: Ticket, outcome: Outcome, now: float) -> Verdict:
+    def report(
+        self,
+        lease: Lease,
+        outcome: Outcome,
+        now: float,
+        *,
+        answer: Answer | None = None,
+        quota: Quota | None = None,
+        size: int = 0,
+        seconds: float | None = None,
+    ) -> Verdict:
+        """`size` is in bytes, and `seconds` the network's part of the time, if not all of it."""
+        lease.elapsed = now - lease.started if seconds is None else seconds
+        lease.size = size
+        if lease.endpoint.is_priced:
+            self._spending.add(lease.endpoint.price(size))
+        return self._judgement.report(lease, outcome, answer, quota, now)
+
+    def report_block(self, lease: Lease, outcome: Outcome, now: float) -> None:
         """Amend an attempt that was reported as served."""
-        return judge_block_report(self.ledger, ticket, outcome, now)
+        self._judgement.report_block(lease, outcome, now)
 
-    def disable(self, label: str, reason: str) -> None:
-        member = self.ledger.members[label]
-        if member.state is not State.DISABLED:
-            self.ledger.fire(member, Event.DISABLE, reason)
+    def obstacle(self, page: Page) -> GiveUp | None:
+        """Why a page that has failed may not be sent again, if it may not."""
+        return retry.obstacle(page)
 
-    def enable(self, label: str) -> None:
-        member = self.ledger.members[label]
-        if member.state is State.DISABLED:
-            self.ledger.fire(member, Event.ENABLE, "enabled by an operator")
+    def end_session(self, key: Hashable) -> None:
+        self._admission.sessions.end(key)
+        self._dispatch.room.stir_all()
+
+    def close(self, now: float) -> None:
+        """Send nothing more of our own, and have every withheld page retried."""
+        self._dispatch.is_closing = True
+        self._judgement.close(now)
+
+    # Time
+
+    def advance(self, now: float, queued: Callable[[], Iterable[Lease]] = tuple) -> list[PoolEvent]:
+        """`queued` gives the leases that are still on their way out, and so not lost."""
+        for lease in self._dispatch.lost_leases(now, queued):
+            self.release(lease, now)
+        self._judgement.checks.advance(now)
+        self._dispatch.advance(now)
+        events, self._events[:] = self._events[:], ()
+        return events
 
     @property
     def next_deadline(self) -> float | None:
-        ours, ledgers = self._next_expiry, self.ledger.next_deadline
-        return ledgers if ours is None else ours if ledgers is None else min(ours, ledgers)
+        times = (*self._dispatch.deadlines, self._judgement.checks.next_deadline)
+        return min((time for time in times if time is not None), default=None)
 
-    def advance(self, now: float) -> None:
-        self.ledger.advance(now)
-        if self._next_expiry is not None and self._next_expiry <= now:
-            for ticket in self.queued():
-                ticket.expires = max(ticket.expires, now + LEASE)
-            for ticket in [ticket for ticket in self.tickets if ticket.expires <= now]:
-                self.release(ticket)
-            self._next_expiry = min((ticket.expires for ticket in self.tickets), default=None)
+    @property
+    def is_quiet(self) -> bool:
+        """Whether `advance` can be skipped until `next_deadline`."""
+        return not (self._events or self._dispatch.room.lanes or self._dispatch.held)
 
-    def down_for(self, name: str, now: float) -> float:
-        """How long a site has served nothing, unless a request is out that could change that."""
-        site = self.ledger.sites.get(name)
-        return 0.0 if site.down_since is None or site.in_flight else now - site.down_since
+    @property
+    def has_events(self) -> bool:
+        return bool(self._events)
 
-    def _issue(
-        self, need: Need, rotation: Rotation, member: Member, site: Site, now: float
-    ) -> Ticket:
-        ticket = Ticket(need, rotation, member, site)
-        self.tickets.add(ticket)
-        for breaker in ticket.generations:
-            breaker.load += 1
-        member.in_flight += 1
-        site.in_flight += 1
-        if ticket.trial:
-            self._ration.in_progress += 1
-            # An endpoint that is merely slow may do as much work as it is needed for.
-            member.on_trial = not (member.resting and member.slow_streak)
-        ticket.expires = now + LEASE
-        if self._next_expiry is None or self._next_expiry > ticket.expires:
-            self._next_expiry = ticket.expires
-        return ticket
+    @property
+    def is_full(self) -> bool:
+        return len(self._registry.leases) >= self._admission.capacity
 
-    def _shortage(self, choice: Choice) -> Block:
-        rotation = choice.rotation
-        kind = (rotation.tags, rotation.schemes)
-        all_cooling = not (self.ledger.counts[State.ELIGIBLE] or rotation.in_service)
-        if choice.met_route and not all_cooling:
-            return Block(Lack.ROUTE, choice.site.site, detail=kind)
-        return Block(Lack.ENDPOINT, detail=kind, selective=rotation.size < len(self.ledger.members))
+    # The list, and the operator
+
+    def update(self, listed: list[Endpoint], gone: list[str], now: float) -> None:
+        """List new endpoints or give listed ones new options, and remove others."""
+        known = self._registry.endpoints
+        leaving = [known[label] for label in (*gone, *(e.label for e in listed)) if label in known]
+        for rings in self._admission.rings.values():
+            rings.count(leaving, -1)
+        self._registry.add(listed)
+        self._registry.remove(gone, now)
+        for rings in self._admission.rings.values():
+            rings.count(listed, +1)
+        self._dispatch.room.stir_all()
+
+    def disable(self, label: str, reason: str) -> None:
+        if (proxy := self._registry.proxy(label)).state is not State.DISABLED:
+            self._registry.fire(proxy, Event.DISABLE, reason)
+
+    def enable(self, label: str) -> None:
+        if (proxy := self._registry.proxy(label)).state is State.DISABLED:
+            self._registry.fire(proxy, Event.ENABLE, "enabled by an operator")
+
+    # Looking
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        return list(self._registry.endpoints.values())
+
+    def counts(self) -> dict[State, int]:
+        others = self._registry.out_of_service
+        counts = {state: others[state] for state in State}
+        counts[State.ELIGIBLE] = len(self._registry.endpoints) - others.total()
+        return counts
+
+    def stalled_for(self, now: float) -> float:
+        return self._dispatch.patience.crawl.seconds(now)
+
+    def endpoint_status(self, now: float) -> dict[str, EndpointStatus]:
+        statuses = {}
+        for label, endpoint in self._registry.endpoints.items():
+            proxy = self._registry.proxies.get(label) or Proxy(endpoint)
+            statuses[label] = EndpointStatus(
+                label=label,
+                state=proxy.state,
+                tags=endpoint.tags,
+                proven=proxy.proven,
+                in_flight=proxy.in_flight,
+                seconds_left=_left(proxy, now),
+                history=proxy.history,
+            )
+        return statuses
+
+    def site_status(self, now: float) -> dict[str, SiteStatus]:
+        waiting = Counter(page.site for page in self._dispatch.waiting_pages)
+        due: dict[str, float] = {}
+        for lane in self._dispatch.room.lanes.values():
+            site = self._registry.site(next(iter(lane)).site)
+            closed = (site.routes[label].deadline for label in site.closed_routes)
+            time = site.deadline or lane.until or min(filter(None, closed), default=None)
+            due[site.site] = time or self._registry.next_deadline or math.inf
+        return {
+            name: SiteStatus(
+                site=name,
+                state=site.state,
+                pace=site.pace.rate,
+                tier=site.tier.current if site.tier else None,
+                waiting=waiting[name],
+                in_flight=len(site.leases),
+                routes_cooling=len(site.closed_routes),
+                stalled_for=max(
+                    (each.seconds(now) for each in site.stalls.values() if each.demand), default=0.0
+                ),
+                next_try=max(0.0, due[name] - now) if due.get(name, math.inf) < math.inf else None,
+                cause=site.doubt.last.cause if site.doubt.last else None,
+                evidence=site.doubt.last.evidence if site.doubt.last else "",
+            )
+            for name, site in self._registry.sites.items()
+        }
+
+    # Sharing with a store
+
+    def snapshot(self, key: Key, now: float) -> Snapshot | None:
+        """None if it has never changed state, or its endpoint is not listed."""
+        if (breaker := self._registry.find(key)) is None or not breaker.history:
+            return None
+        return Snapshot(
+            breaker.history[-1],
+            breaker.level,
+            _left(breaker, now),
+            breaker.generation,
+            breaker.load > 0,
+        )
+
+    def changed_keys(self) -> list[Key]:
+        """Every endpoint, route and site that has ever changed state."""
+        return [each.key for each in self._registry.breakers() if each.history]
+
+    def adopt(self, history: list[Transition], level: float, left: float, now: float) -> bool:
+        """Take over the state that the history ends in. False if its endpoint is not listed."""
+        if breaker := self._registry.find((history[-1].endpoint, history[-1].site)):
+            self._registry.adopt(breaker, history, level, left, now)
+        return breaker is not None
+
+    def restore(self, label: str) -> None:
+        """An earlier run found that the endpoint works."""
+        if label in self._registry.endpoints:
+            self._registry.restore(label)
+
+    def adopt_pace(self, key: Key, rate: float | None) -> None:
+        breaker = self._registry.find(key)
+        if isinstance(breaker, Proxy):
+            breaker.pace = breaker.pace or AccountPace()
+        if isinstance(breaker, Proxy | Site) and breaker.pace:
+            self._admission.paces.adopt(breaker.pace, rate)
+            self._dispatch.room.stir(breaker)
+
+    def is_current(self, lease: Lease) -> bool:
+        return not lease.is_stale
+
+
+def _left(breaker: Breaker, now: float) -> float:
+    cooling = breaker.state is State.COOLING and breaker.deadline
+    return max(0.0, cooling - now) if cooling else 0.0

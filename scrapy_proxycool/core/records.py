@@ -1,49 +1,93 @@
-"""What the pool remembers about endpoints, routes and sites."""
+"""What the pool remembers about endpoints, routes and sites.
+
+Only `health.registry` writes the plain fields. Each part that a record holds belongs to the module
+that defines it. Serial numbers order attempts by when they were sent.
+"""
 
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
 from enum import IntEnum, auto
+from typing import TYPE_CHECKING
 
 from .endpoint import Endpoint
-from .states import UNLIMITED, Breaker, State
+from .health.answers import Answers
+from .health.latency import Latency
+from .health.suspicion import Doubt, Noise, Suspicion
+from .pages.stall import Stall
+from .selection.pace import AccountPace, SitePace
+from .selection.rank import Score, SiteRank
+from .selection.tiers import SiteTier
+from .states import UNLIMITED, Key, State, Transition
 
-MAX_SITES = 10_000
-MAX_ROUTES = 100_000
-RECENT_WINNERS = 32
-OUTAGE_PAGES = 3
-
-
-class Tier(IntEnum):
-    """Which kind of work an endpoint is offered."""
-
-    TRUSTED = 0  # ordinary work
-    RETURNING = auto()  # has worked before, and is due a probe or a check
-    UNTRIED = auto()
-    UNPROMISING = auto()  # due a probe but has never worked, or due a check but was slow
-    RESTING = auto()  # only when there is nothing else
+if TYPE_CHECKING:
+    from .pages.lease import Lease
+    from .pages.page import Kind
+    from .selection.sessions import Session
 
 
-class Member(Breaker):
-    """An endpoint in the pool. Serial numbers order attempts by when they were sent."""
+class Breaker:
+    """The health of an endpoint (no site), a site (no label) or a route (both)."""
 
     __slots__ = (
+        "cooled_at",
+        "deadline",
+        "generation",
+        "history",
+        "imposed",
+        "label",
+        "level",
+        "load",
+        "site",
+        "state",
+        "suspicion",
+        "window",
+    )
+
+    def __init__(self, label: str | None, site: str | None) -> None:
+        self.label = label
+        self.site = site
+        self.state = State.ELIGIBLE
+        self.generation = 0
+        self.window = UNLIMITED
+        self.load = 0  # leases of this generation that are out
+        self.level = 0.0  # how many times the next pause is doubled
+        self.cooled_at = -math.inf
+        self.deadline: float | None = None
+        self.imposed = False  # the pause is not ours to shorten
+        self.history: tuple[Transition, ...] = ()
+        self.suspicion: Suspicion | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.label, self.site
+
+
+class Standing(IntEnum):
+    """What an endpoint in service has shown, best first. All but the first get only trials."""
+
+    WORKING = 0
+    RETURNING = auto()  # worked before a pause, or in an earlier run
+    UNTRIED = auto()
+    UNPROMISING = auto()  # has done nothing but fail
+
+
+class Proxy(Breaker):
+    """The record of an endpoint, made when it is first needed."""
+
+    __slots__ = (
+        "answered",
+        "answered_at",
+        "elsewhere_at",
         "endpoint",
-        "failing_sites",
-        "has_served",
         "in_flight",
-        "last_served",
+        "last_answer",
         "last_site",
-        "last_site_at",
         "listed",
-        "on_trial",
-        "other_site_at",
+        "pace",
         "proven",
         "refused_logins",
-        "resting",
-        "slow_streak",
-        "trusted",
+        "score",
     )
     label: str
 
@@ -51,158 +95,93 @@ class Member(Breaker):
         super().__init__(endpoint.label, None)
         self.endpoint = endpoint
         self.listed = True
-        self.proven = False  # has brought an answer from some site
-        self.has_served = False  # has brought a page
-        # A gateway's first exit says little about it, so it skips the trial.
-        self.trusted = endpoint.rotating
-        self.on_trial = False
-        self.resting = False
-        self.in_flight = 0
-        self.slow_streak = 0
-        self.refused_logins = 0
-        self.last_served = 0
+        self.proven = False  # has brought an answer from some site, in any run
+        self.answered = 0  # the latest attempt of this run that did
+        self.answered_at = self.elsewhere_at = -math.inf
         self.last_site = ""
-        self.last_site_at = self.other_site_at = -math.inf
-        self.failing_sites: tuple[str, ...] = ()  # two at most, since its last success
+        self.in_flight = 0
+        self.refused_logins = 0
+        # A gateway's first exit says little about it, so it does not start with one request.
+        self.window = UNLIMITED if endpoint.rotating else 1
+        self.last_answer = (0, "")  # digest and URL, kept by health.answers
+        self.score = Score()
+        self.pace: AccountPace | None = None
 
     @property
-    def tier(self) -> Tier | None:
+    def standing(self) -> Standing | None:
         if not (self.listed and self.window):
             return None
-        if self.state is State.ELIGIBLE:
-            if self.trusted:
-                return Tier.TRUSTED
-            if self.resting:
-                return Tier.RESTING
-            if not self.proven:
-                return Tier.UNTRIED
-        return Tier.RETURNING if self.proven and self.slow_streak < 2 else Tier.UNPROMISING
+        eligible = self.state is State.ELIGIBLE
+        if eligible and (self.answered or self.endpoint.rotating):
+            return Standing.WORKING
+        if eligible and not self.suspicion:
+            return Standing.RETURNING if self.proven else Standing.UNTRIED
+        return Standing.RETURNING if self.proven and not eligible else Standing.UNPROMISING
 
     @property
-    def has_room(self) -> bool:
-        limit = self.endpoint.max_concurrency or UNLIMITED
-        return self.load < self.window and self.in_flight < limit
+    def is_credible(self) -> bool:
+        """Whether a failure through it could well be somebody else's."""
+        return bool(self.answered) or self.endpoint.rotating
 
-    def worked_elsewhere_at(self, site: str) -> float:
-        return self.other_site_at if site == self.last_site else self.last_site_at
+    def answered_elsewhere_at(self, site: str) -> float:
+        return self.elsewhere_at if site == self.last_site else self.answered_at
 
 
 class Route(Breaker):
     """An endpoint as one site sees it. Most never fail, and those have no record."""
 
-    __slots__ = ("reported",)
+    __slots__ = ("has_served",)
     label: str
     site: str
 
-    def __init__(self, label: str, site: str) -> None:
+    def __init__(self, label: str, site: str, has_served: bool) -> None:
         super().__init__(label, site)
-        self.reported = 0  # blocks that callbacks found, less the pages served since
+        self.has_served = has_served
 
 
 class Site(Breaker):
     __slots__ = (
-        "cooling_routes",
-        "cuts",
-        "down_since",
-        "failing_pages",
-        "first_failure",
-        "in_flight",
+        "answers",
+        "closed_routes",
+        "doubt",
+        "has_answered",
+        "in_use",
         "last_served",
+        "latencies",
+        "leases",
+        "noise",
+        "owners",
+        "pace",
+        "rank",
         "routes",
-        "turn",
-        "typical",
-        "winners",
-        "witnesses",
+        "servers",
+        "stalls",
+        "tier",
     )
     site: str
 
     def __init__(self, name: str, turn: int) -> None:
         super().__init__(None, name)
-        self.turn = turn  # its own place in the rotation, so that it sees every endpoint
         self.routes: dict[str, Route] = {}
-        self.cooling_routes: set[str] = set()
-        self.in_flight = 0
+        self.closed_routes: set[str] = set()
+        self.leases: dict[Lease, None] = {}
+        self.in_use: dict[str, int] = {}  # leases by endpoint
+        self.has_answered = False
         self.last_served = 0
-        self.typical: float | None = None  # running median of the seconds that a page takes
-        self.winners: dict[Member, int] = {}
-        # The rest describes its trouble since its last success.
-        self.down_since: float | None = None
-        self.first_failure = 0
-        self.failing_pages = 0.0
-        self.cuts = 0
-        self.witnesses: dict[str, float] = {}
+        self.servers: dict[Proxy, int] = {}  # those that served it lately, the latest last
+        self.latencies = (Latency(), Latency())  # of plain requests, and of a browser's
+        self.answers = Answers()
+        self.doubt = Doubt()
+        self.noise = Noise()
+        self.pace = SitePace()
+        self.rank = SiteRank(turn)
+        self.tier: SiteTier | None = None
+        self.stalls: dict[Kind, Stall] = {}
+        self.owners: dict[str, Session] = {}  # by endpoint, under `session_exclusive`
 
     @property
-    def in_outage(self) -> bool:
-        """Too many different pages are failing for the fault to lie with any one of them."""
-        return self.failing_pages >= OUTAGE_PAGES
-
-    def served(self, member: Member, serial: int, elapsed: float) -> None:
-        self.last_served = max(self.last_served, serial)
-        member.has_served = True
-        remember(self.winners, member, serial)
-        if self.typical is None:
-            self.typical = max(elapsed, 0.001)
-        else:
-            self.typical *= 1.1 if elapsed > self.typical else 1 / 1.1
-        self.cuts = 0
-        if self.down_since is not None:
-            self.down_since = None
-            self.first_failure = 0
-            self.failing_pages = 0.0
-            self.witnesses.clear()
-
-
-def remember(winners: dict[Member, int], member: Member, serial: int) -> None:
-    winners[member] = max(winners.pop(member, 0), serial)
-    if len(winners) > RECENT_WINNERS:
-        del winners[next(iter(winners))]
-
-
-class Sites:
-    """Site and route records, of which the least recently used go once they are idle."""
-
-    def __init__(self) -> None:
-        self.by_name: OrderedDict[str, Site] = OrderedDict()
-        self.routes: OrderedDict[Route, Site] = OrderedDict()
-        self._created = 0
-
-    def get(self, name: str) -> Site:
-        site = self.by_name.get(name)
-        if site is not None:
-            self.by_name.move_to_end(name)
-            return site
-        self._evict_sites()
-        self._created += 1
-        site = self.by_name[name] = Site(name, self._created)
-        return site
-
-    def route(self, site: Site, label: str) -> Route:
-        route = site.routes.get(label)
-        if route is not None:
-            self.routes.move_to_end(route)
-            return route
-        self._evict_routes()
-        route = site.routes[label] = Route(label, site.site)
-        self.routes[route] = site
-        return route
-
-    # Each insertion looks at a few of the oldest, so that a surplus drains without a sweep.
-
-    def _evict_sites(self) -> None:
-        for _ in range(min(4, len(self.by_name) - MAX_SITES + 1)):
-            name, site = self.by_name.popitem(last=False)
-            if site.in_flight or site.cooling_routes or not site.window:
-                self.by_name[name] = site
-                continue
-            for route in site.routes.values():
-                del self.routes[route]
-            site.routes.clear()
-
-    def _evict_routes(self) -> None:
-        for _ in range(min(4, len(self.routes) - MAX_ROUTES + 1)):
-            route, site = self.routes.popitem(last=False)
-            if route.load or not route.window:
-                self.routes[route] = site
-            else:
-                del site.routes[route.label]
+    def is_idle(self) -> bool:
+        """Whether nothing would be lost, beyond what can be learned again, if it were forgotten."""
+        wanted = any(stall.demand for stall in self.stalls.values())
+        busy = wanted or self.leases or self.owners or self.answers.withheld
+        return bool(self.window) and not (busy or self.closed_routes)

@@ -11,10 +11,12 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 from enum import Enum
+from typing import TypeAlias
 
 HISTORY_LENGTH = 20
 UNLIMITED = sys.maxsize // 2
-SUCCESSES_PER_LEVEL = 10
+
+Key: TypeAlias = tuple[str | None, str | None]  # endpoint label, site
 
 
 class _Name(str, Enum):
@@ -98,57 +100,3 @@ class Transition:
         cause = f"{self.cause}/{self.phase}: " if self.cause else ""
         subject = describe(self.endpoint, self.site)
         return f"{subject}: {self.old} -> {self.new}{pause} ({cause}{self.evidence})"
-
-
-class Breaker:
-    """The health of an endpoint (no site), a site (no label) or a route (both)."""
-
-    __slots__ = (
-        "deadline",
-        "generation",
-        "history",
-        "label",
-        "level",
-        "load",
-        "site",
-        "state",
-        "stored_generation",
-        "strikes",
-        "window",
-    )
-
-    def __init__(self, label: str | None, site: str | None) -> None:
-        self.label = label
-        self.site = site
-        self.state = State.ELIGIBLE
-        self.generation = 0
-        self.stored_generation = 0  # the store's own count, as last seen
-        self.window = UNLIMITED
-        self.load = 0  # requests of this generation in progress
-        self.level = 0.0  # how many times the next pause is doubled
-        self.deadline: float | None = None
-        self.strikes: dict[Cause, float] | None = None  # since the last success
-        self.history: tuple[Transition, ...] = ()
-
-    def enter(self, state: State) -> None:
-        self.state = state
-        self.generation += 1
-        self.window = 1 if state in (State.ELIGIBLE, State.PROBE_ALLOWED) else 0
-        self.load = 0
-        self.deadline = None
-        self.strikes = None
-
-    def strike(self, cause: Cause, weight: float) -> float:
-        """Add evidence against this breaker and return its total for that cause."""
-        if self.strikes is None:
-            self.strikes = {}
-        # Rounded so that three thirds make one.
-        total = self.strikes[cause] = self.strikes.get(cause, 0.0) + weight
-        return round(total, 6)
-
-    def reward(self) -> None:
-        self.strikes = None
-        if self.window < UNLIMITED:
-            self.window += 1
-        if self.level:
-            self.level = max(0.0, self.level - 1 / SUCCESSES_PER_LEVEL)

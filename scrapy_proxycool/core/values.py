@@ -68,6 +68,12 @@ def count(value: Any) -> int:
     return int(result)
 
 
+def limit(value: Any) -> int:
+    if (result := _finite(value)) is None or result < 0 or not result.is_integer():
+        raise _expected("a whole number, or 0 for no limit", value)
+    return int(result)
+
+
 def flag(value: Any) -> bool:
     word = str(value).strip().lower()
     if word not in ("true", "1", "false", "0"):
@@ -119,6 +125,15 @@ def tags(value: Any) -> frozenset[str]:
     return frozenset(map(text, items(value)))
 
 
+def ordered_tags(value: Any) -> tuple[str, ...]:
+    if isinstance(value, set | frozenset):
+        raise ConfigError("expected a list, since the order matters")
+    names = tuple(map(text, items(value)))
+    if len(set(names)) < len(names):
+        raise ConfigError("a tag is listed twice")
+    return names
+
+
 def statuses(value: Any) -> frozenset[int]:
     codes = frozenset(map(count, items(value)))
     if not all(100 <= code <= 999 for code in codes):
@@ -146,5 +161,5 @@ def plain(value: Any) -> Any:
     if isinstance(value, frozenset):
         return sorted(value)
     if isinstance(value, tuple):
-        return [pattern.pattern for pattern in value]
+        return [getattr(each, "pattern", each) for each in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

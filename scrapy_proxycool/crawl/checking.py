@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from scrapy import Request, Spider
 
+from ..core.pool import Page
 from ..core.values import ConfigError
-from .driver import Dispatcher
-from .meta import Journey
+from .driver import Driver
 
 
 def is_check() -> bool:
@@ -20,29 +20,26 @@ def is_check() -> bool:
 class CheckDeadline:
     """Each page has `seconds` in all, and while no proxy works the pages share them."""
 
-    def __init__(self, seconds: float, dispatcher: Dispatcher) -> None:
+    def __init__(self, seconds: float, driver: Driver) -> None:
         self._seconds = seconds
-        self._dispatcher = dispatcher
+        self._driver = driver
         self.message = f"PROXYCOOL_CHECK_TIMEOUT ({seconds:g}s) is spent"
 
-    def time_left(self, journey: Journey) -> float:
-        pool, spent = self._dispatcher.pool, journey.spent
-        if pool.failing_since is not None and not pool.ledger.trusted:
-            spent = max(spent, self._dispatcher.clock.seconds() - pool.failing_since)
-        return self._seconds - spent
+    def time_left(self, page: Page) -> float:
+        stalled = self._driver.pool.stalled_for(self._driver.now())
+        return self._seconds - max(page.waited + page.spent, stalled)
 
-    def hurry(self, journey: Journey) -> bool:
+    def hurry(self, page: Page) -> bool:
         """Give a third of the time to finding a proxy, and the rest to one attempt.
 
         Returns whether there is any.
         """
-        policy, left = journey.need.policy, self.time_left(journey)
-        search = min(policy.max_wait, self._seconds / 3, journey.spent + left)
-        journey.need.policy = replace(
+        policy = page.policy
+        search = min(policy.max_wait, self._seconds / 3)
+        page.policy = replace(
             policy, max_wait=search, trial_timeout=min(policy.trial_timeout, search / 2)
         )
-        journey.need.repeatable &= journey.spent < search
-        return left > 0
+        return self.time_left(page) > 0
 
 
 class Misconfigured:

@@ -1,166 +1,134 @@
-"""One page's way through its attempts, and how it is carried from a request to its retry.
-
-`meta` holds plain values only, so that any scheduler can store them. Retries and redirects copy
-`meta`, and so do users: a record is continued only by a request that proves to be its successor.
-"""
+"""From a request to its page: whether it belongs to the pool, and what it needs from it."""
 
 from __future__ import annotations
 
-import uuid
-from collections import OrderedDict
-from dataclasses import astuple
-from typing import Any, TypedDict
+import weakref
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.settings import BaseSettings
+from scrapy.utils.httpobj import urlparse_cached
 
-from ..classify.classifier import Reading
-from ..compat import guard
-from ..core.outcome import Sign
-from ..core.states import Cause, Phase
-from ..core.tickets import Need, Ticket, Trail
-from ..errors import Attempt
+from ..compat.environment import take_environment_proxy
+from ..config import Config
+from ..core.policy import Policy, narrowed, read_fields
+from ..core.pool import Kind
+from ..core.values import ConfigError, check_names, located
+from ..errors import CannotCarry
 from ..handlers.base import Handler
+from .record import KEY, CrawlPage, Records, take_record
+from .robots import robots_netloc
 
-KEY = "_proxycool"
-MAX_LUGGAGE = 2000
-
-
-class Provenance(TypedDict):
-    endpoint: str
-    tags: list[str]
-    attempts: int
-    causes: list[str]
-    waited: float
-    session_moved: bool
+REQUEST_FIELDS = frozenset({"tags", "max_wait", "max_attempts", "retry_unsafe", "session_failover"})
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+_LOCAL_SCHEMES = ("data", "file")
+_OPT_OUT = 'set meta["proxycool"] = False to let it leave the pool'
 
 
-def _hops(request: Request) -> int:
-    return int(request.meta.get("retry_times", 0) + request.meta.get("redirect_times", 0))
+def site_of(request: Request) -> str:
+    return (urlparse_cached(request).hostname or "").rstrip(".")
 
 
-class Journey:
-    __slots__ = (
-        "attempts",
-        "deferrals",
-        "handler",
-        "moved",
-        "need",
-        "proxy",
-        "reading",
-        "response",
-        "ticket",
-        "waited",
-    )
+class PageReader:
+    def __init__(self, settings: BaseSettings, config: Config, records: Records) -> None:
+        self._config, self._records = config, records
+        self._retry_times = settings.getint("RETRY_TIMES") * settings.getbool("RETRY_ENABLED")
 
-    def __init__(self, need: Need, handler: Handler) -> None:
-        self.need = need
-        self.handler = handler
-        self.attempts: list[Attempt] = []  # those that failed
-        self.waited = 0.0
-        self.moved = False
-        self.deferrals = 0  # times handed back to the scheduler since its last attempt
-        self.response: Response | None = None  # the last one withheld
-        # The rest is about the present attempt.
-        self.ticket: Ticket | None = None
-        self.proxy: str | None = None
-        self.reading: Reading | None = None
-
-    @property
-    def charged(self) -> int:
-        return sum(attempt.charged for attempt in self.attempts)
-
-    @property
-    def out_of_attempts(self) -> bool:
-        return self.charged >= self.need.policy.max_attempts
-
-    @property
-    def spent(self) -> float:
-        """The seconds that count towards max_wait."""
-        return self.waited + sum(each.seconds for each in self.attempts if not each.charged)
-
-
-class Journeys:
-    """Writes journeys into `meta` and reads them back."""
-
-    def __init__(self) -> None:
-        # What cannot go into meta. A retry that finds none is merely judged with less evidence.
-        self._luggage: OrderedDict[str, tuple[Trail | None, Response | None]] = OrderedDict()
-
-    @staticmethod
-    def take_record(request: Request) -> dict[str, Any] | None:
-        """Clear all that an earlier attempt left on the request; return the record if it is its."""
-        guard.release(request)
-        record: dict[str, Any] | None = request.meta.pop(KEY, None)
-        if record is None:
+    def read(self, request: Request) -> CrawlPage | None:
+        """The request's page, new or resumed, or None if it goes without the pool."""
+        record, meta = take_record(request), request.meta
+        if (handler := self._handler(request)) is None:
             return None
-        guard.drop_proxy(request, record["proxy"])
-        if "resume" in record:
-            request.priority, request.dont_filter = record["resume"]
-            return record
-        return record if _hops(request) > record["hops"] else None
+        site = site_of(request)
+        policy = self._config.policies.for_site(site)
+        if meta.get("max_retry_times") is not None:
+            policy = replace(policy, max_attempts=int(meta["max_retry_times"]) + 1)
+        session = None
+        if (options := meta.get("proxycool")) is not None and options is not True:
+            policy, session = _with_options(policy, options)
+        if session is None:
+            session = handler.session_of(request)
+        if session is None and policy.session_cookiejar:
+            session = meta.get("cookiejar")
 
-    def resume(self, journey: Journey, request: Request, record: dict[str, Any]) -> None:
-        journey.waited = record["waited"]
-        journey.moved, journey.deferrals = record["moved"], record["deferrals"]
-        journey.attempts = [
-            Attempt(label, cause and Cause(cause), Phase(phase), *rest)
-            for label, cause, phase, *rest in record["attempts"]
-        ]
-        trail, journey.response = self._luggage.pop(record["luggage"], (None, None))
-        if record["url"] == request.url:
-            # Without its trail, a page that has been charged must still not count as a fresh one.
-            journey.need.trail = trail or (Trail(first_failure=1) if journey.charged else None)
+        kind = Kind(policy.tags, handler.carries)
+        if record and (page := self._records.recall(record)):
+            page.site, page.url, page.policy, page.kind = site, request.url, policy, kind
+            page.handler, page.lease, page.reading = handler, None, None
+        else:
+            page = CrawlPage(site, request.url, policy, kind, handler=handler)
+            if record:
+                self._records.restore(page, record)
+        page.session, page.renders = session, handler.renders
+        page.safe, page.may_retry = request.method in SAFE_METHODS, not meta.get("dont_retry")
+        page.error_retries = max(0, self.retry_limit(request) - meta.get("retry_times", 0))
+        page.is_robots = request.callback is NO_CALLBACK and robots_netloc(request) is not None
+        # A browser's page methods may do anything.
+        harmless = request.method == "GET" and page.may_retry and not handler.renders
+        page.replicate = partial(_replica, weakref.ref(request)) if harmless else None
+        return page
 
-    def save(
-        self, journey: Journey, request: Request, *, keep_luggage: bool = False
-    ) -> dict[str, Any]:
-        luggage = None
-        if keep_luggage and (journey.need.trail or journey.response):
-            self._luggage[luggage := uuid.uuid4().hex] = (journey.need.trail, journey.response)
-            if len(self._luggage) > MAX_LUGGAGE:
-                self._luggage.popitem(last=False)
-        endpoint = journey.ticket.member.endpoint if journey.ticket and journey.reading else None
-        record = request.meta[KEY] = {
-            "luggage": luggage,
-            "url": request.url,
-            "hops": _hops(request),
-            "attempts": [_plain(attempt) for attempt in journey.attempts],
-            "waited": journey.waited,
-            "moved": journey.moved,
-            "deferrals": journey.deferrals,
-            "proxy": journey.proxy,
-            "endpoint": endpoint and endpoint.label,
-            "tags": sorted(endpoint.tags) if endpoint else [],
-            "delivered": bool(journey.reading and journey.reading.outcome.sign is Sign.SERVED),
-        }
-        return record
+    def retry_limit(self, request: Request) -> int:
+        limit = request.meta.get("max_retry_times")
+        return self._retry_times if limit is None else int(limit)
 
-    def successor(self, journey: Journey, request: Request, priority_change: int) -> Request:
-        """A copy for the scheduler, whose priority and filtering are put back when it returns."""
-        copy = request.replace(priority=request.priority + priority_change, dont_filter=True)
-        copy.meta.pop("cached_response", None)
-        self.save(journey, copy, keep_luggage=True)["resume"] = (
-            request.priority,
-            request.dont_filter,
-        )
-        return copy
+    def lane_of(self, request: Request) -> tuple[str, str] | None:
+        """A quick stand-in for a page's lane: its site, and whatever else narrows its choice."""
+        meta, site = request.meta, site_of(request)
+        options = meta.get("proxycool")
+        if options is False or ("proxy" in meta and KEY not in meta):
+            return None
+        narrowing = [meta.get("playwright_context")]
+        if isinstance(options, Mapping):
+            narrowing += [options.get("session"), options.get("tags")]
+        if self._config.policies.for_site(site).session_cookiejar:
+            narrowing.append(meta.get("cookiejar"))
+        return site, "".join(repr(each) for each in narrowing if each is not None)
+
+    def _handler(self, request: Request) -> Handler | None:
+        meta, scheme = request.meta, urlparse_cached(request).scheme
+        if meta.get("proxycool") is False or scheme in _LOCAL_SCHEMES:
+            return None
+        take_environment_proxy(request)
+        if "proxy" in meta and not meta.get("playwright"):
+            return None
+        handler = self._config.handlers.for_request(request, scheme)
+        if handler is None:
+            raise CannotCarry(
+                f"scrapy-playwright is not in DOWNLOAD_HANDLERS for {scheme}; {_OPT_OUT}"
+                if meta.get("playwright")
+                else f"proxies carry http and https, not {scheme}; {_OPT_OUT}"
+            )
+        if handler.opts_out(request):
+            return None
+        if "proxy" in meta:
+            raise CannotCarry(
+                'a browser ignores meta["proxy"]; put it in meta["playwright_context_kwargs"]'
+            )
+        return handler
 
 
-def _plain(attempt: Attempt) -> tuple[Any, ...]:
-    label, cause, phase, *rest = astuple(attempt)
-    return (label, cause and cause.value, phase.value, *rest)
+def _replica(reference: weakref.ref[Request]) -> Request | None:
+    """The page may not keep its request alive, since it is looked up by it."""
+    request = reference()
+    return request and request.copy()
 
 
-def provenance_of(request: Request) -> Provenance | None:
-    record = request.meta.get(KEY)
-    if not record or not record["endpoint"]:
-        return None
-    return {
-        "endpoint": record["endpoint"],
-        "tags": list(record["tags"]),
-        "attempts": len(record["attempts"]) + record["delivered"],
-        "causes": [attempt[1] for attempt in record["attempts"] if attempt[1]],
-        "waited": round(record["waited"], 3),
-        "session_moved": record["moved"],
-    }
+def _with_options(policy: Policy, options: Any) -> tuple[Policy, Hashable | None]:
+    where = 'meta["proxycool"]'
+    with located(where):
+        if not isinstance(options, Mapping):
+            raise ConfigError(f"expected False or a dict, got {type(options).__name__}")
+        check_names(options, REQUEST_FIELDS | {"session"}, "field")
+        session = options.get("session")
+        if not isinstance(session, Hashable):
+            raise ConfigError(
+                f"session: expected a string or a number, got {type(session).__name__}"
+            )
+    if fields := {name: value for name, value in options.items() if name != "session"}:
+        policy = narrowed(policy, read_fields(fields, REQUEST_FIELDS, where))
+    return policy, session

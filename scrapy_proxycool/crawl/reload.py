@@ -10,12 +10,16 @@ from twisted.python.failure import Failure
 
 from ..config import Config
 from ..core.endpoint import Endpoint
+from ..core.events import Changed
+from ..core.states import Cause, State
 from ..core.values import ConfigError
 from .clock import Timer, Worker
-from .driver import Dispatcher
-from .telemetry import Monitor
+from .driver import Driver
+from .telemetry import Telemetry
 
 logger = logging.getLogger(__name__)
+
+LEAST_INTERVAL = 2.0  # between two readings, when refused logins bring one forward
 
 
 class _Difference(NamedTuple):
@@ -26,15 +30,17 @@ class _Difference(NamedTuple):
 
 class Reloader:
     def __init__(
-        self, config: Config, dispatcher: Dispatcher, monitor: Monitor, on_added: Callable[[], None]
+        self, config: Config, driver: Driver, telemetry: Telemetry, on_added: Callable[[], None]
     ) -> None:
         self._config = config
-        self._dispatcher = dispatcher
-        self._monitor = monitor
+        self._driver = driver
+        self._telemetry = telemetry
         self._on_added = on_added
-        self._known = {
-            label: each.endpoint for label, each in dispatcher.pool.ledger.members.items()
-        }
+        self._known = {each.label: each for each in driver.pool.endpoints}
+        self._read_at = driver.now()
+        self._is_hastened = False
+        self._least_interval = LEAST_INTERVAL
+        driver.listen(Changed, self._changed)
         self._worker: Worker | None = Worker("proxycool-sources")
         self._timer: Timer | None = None
         self._schedule()
@@ -46,8 +52,21 @@ class Reloader:
             self._worker.stop()
             self._worker = None
 
+    def _changed(self, change: Changed) -> None:
+        """Refused logins may mean that the source has renewed them."""
+        transition = change.transition
+        if transition.cause is not Cause.AUTH or transition.new is not State.COOLING:
+            return
+        if self._timer and self._worker and not self._is_hastened:
+            self._is_hastened = True
+            self._timer.cancel()
+            # Each early reload that brings nothing new doubles the least time to the next.
+            soonest = self._read_at + min(self._least_interval, self._config.reload_interval)
+            delay = max(0.0, soonest - self._driver.now())
+            self._timer = self._driver.clock.callLater(delay, self._reload)
+
     def _schedule(self) -> None:
-        self._timer = self._dispatcher.clock.callLater(self._config.reload_interval, self._reload)
+        self._timer = self._driver.clock.callLater(self._config.reload_interval, self._reload)
 
     def _reload(self) -> None:
         assert self._worker
@@ -74,23 +93,25 @@ class Reloader:
     def _apply(self, difference: _Difference) -> None:
         if self._worker is None:
             return
-        self._monitor.count("reloads")
+        self._telemetry.count("reloads")
+        in_vain = self._is_hastened and not difference.listed
+        self._least_interval = 2 * self._least_interval if in_vain else LEAST_INTERVAL
+        self._read_at, self._is_hastened = self._driver.now(), False
         for error in difference.errors:
-            self._monitor.count("reload_errors")
+            self._telemetry.count("reload_errors")
             logger.warning("Keeping the last good list: %s", error)
-        ledger, now = self._dispatcher.pool.ledger, self._dispatcher.clock.seconds()
-        ledger.add(difference.listed)
-        ledger.remove(difference.gone, now)
-        ledger.forget_removed(now)
+        self._driver.pool.update(difference.listed, difference.gone, self._driver.now())
+        for label in difference.gone:
+            self._config.handlers.retire(label)
         if difference.listed or difference.gone:
             logger.info(
                 "Proxy list reloaded: %d new or changed, %d removed",
                 len(difference.listed),
                 len(difference.gone),
             )
-            self._monitor.update_gauges()
+            self._telemetry.update_gauges()
             self._on_added()
-            self._dispatcher.settle()
+            self._driver.settle()
         self._schedule()
 
 

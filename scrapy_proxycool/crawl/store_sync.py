@@ -6,20 +6,21 @@ import logging
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred, gatherResults
 
-from ..core.ledger import Change
+from ..core.events import Changed, Snapshot
 from ..core.outcome import Outcome, Sign
 from ..core.policy import Policies, Policy
-from ..core.states import Breaker, Event, State, Transition
-from ..core.tickets import Ticket
+from ..core.pool import Lease
+from ..core.states import Event, Key, State, Transition
 from ..core.values import ConfigError
-from ..stores.base import SERVED, Key, Record, Store, StoreError, Write
+from ..stores.base import SERVED, Record, Store, StoreError, Write
 from .clock import Timer, Worker
-from .driver import Dispatcher
+from .driver import Driver
 
 logger = logging.getLogger(__name__)
 
@@ -33,36 +34,32 @@ _Reading = tuple[list[Record], Any, bool]
 
 
 class StoreSync:
-    def __init__(self, store: Store, dispatcher: Dispatcher, policies: Policies) -> None:
+    def __init__(self, store: Store, driver: Driver, policies: Policies) -> None:
         self._store = store
-        self._dispatcher = dispatcher
-        self._ledger = dispatcher.pool.ledger
+        self._driver = driver
+        self._pool = driver.pool
         self._policies = policies
         self._id = uuid.uuid4().hex
         self._worker = Worker("proxycool-store")
         self._online = True  # cleared by the worker, so that jobs behind a failed one fail fast
         self._cursor: Any = None
         self._read_everything = False
-        self._writing: Counter[Breaker] = Counter()
-        self._unsaved: dict[Breaker, bool] = {}  # changed while offline; True by an operator
-        self._leases: dict[Breaker, int] = {}
+        self._seen: dict[Key, int] = {}  # the store's own generations
+        self._writing: Counter[Key] = Counter()
+        self._unsaved: dict[Key, bool] = {}  # changed while offline; True by an operator
+        self._leases: dict[Key, int] = {}
         self._counts: defaultdict[Key, Counter[str]] = defaultdict(Counter)
         self._polls = 0
         self._timer: Timer | None = None
         self._stopped = False
-        dispatcher.on_change.append(self._publish)
+        driver.listen(Changed, self._publish)
 
     async def start(self) -> None:
         """Resume from what the store holds."""
         counts = await maybe_deferred_to_future(self._call(self._store.counts))
         for (label, site), named in (counts or {}).items():
-            if (
-                site is None
-                and named.get(SERVED)
-                and (member := self._ledger.members.get(label or ""))
-            ):
-                member.proven = member.has_served = True
-                self._ledger.set_trust(member, True)
+            if label and site is None and named.get(SERVED):
+                self._pool.restore(label)
         await maybe_deferred_to_future(self._poll())
 
     async def stop(self) -> None:
@@ -78,90 +75,82 @@ class StoreSync:
         """Look for the records of endpoints that have just joined."""
         self._read_everything = True
 
-    def count(self, ticket: Ticket, outcome: Outcome) -> None:
-        label = ticket.member.label
+    def count(self, lease: Lease, outcome: Outcome) -> None:
+        label = lease.endpoint.label
         if outcome.sign is Sign.SERVED:
             self._counts[label, None][SERVED] += 1
         if outcome.cause:
             self._counts[label, None][outcome.cause.value] += 1
         if outcome.sign in (Sign.REFUSED, Sign.THROTTLED, Sign.UNREACHABLE):
-            self._counts[label, ticket.site.site][outcome.sign.name.lower()] += 1
+            self._counts[label, lease.page.site][outcome.sign.name.lower()] += 1
 
-    async def claim(self, ticket: Ticket) -> bool:
-        """Whether this process may send the ticket's probe, rather than another one."""
-        for breaker in ticket.probes:
-            self._leases[breaker] = breaker.generation
-        writes = [
-            self._write(each, each.history[-1], LEASE, is_news=False) for each in ticket.probes
-        ]
-        return all(await maybe_deferred_to_future(gatherResults(writes))) and not ticket.is_stale
+    async def claim(self, lease: Lease) -> bool:
+        """Whether this process may send the lease's probe, rather than another one."""
+        if not lease.is_probe:
+            return True
+        writes = []
+        for key in lease.probes:
+            if snapshot := self._snapshot(key):
+                self._leases[key] = snapshot.generation
+                writes.append(self._write(snapshot, LEASE, is_news=False))
+        won = all(await maybe_deferred_to_future(gatherResults(writes)))
+        return won and self._pool.is_current(lease)
 
-    def _publish(self, change: Change) -> None:
+    def _snapshot(self, key: Key) -> Snapshot | None:
+        return self._pool.snapshot(key, self._driver.now())
+
+    def _publish(self, change: Changed) -> None:
         # Each process sees a deadline pass for itself.
         if change.event not in (None, Event.DEADLINE_PASSED):
-            by_operator = (
-                change.event in (Event.DISABLE, Event.ENABLE) and not change.transition.cause
-            )
-            self._write(
-                change.breaker, change.transition, self._left(change.breaker), force=by_operator
-            )
-
-    def _left(self, breaker: Breaker) -> float:
-        if breaker.state is not State.COOLING or breaker.deadline is None:
-            return 0.0
-        return max(0.0, breaker.deadline - self._dispatcher.clock.seconds())
+            last = change.transition
+            by_operator = change.event in (Event.DISABLE, Event.ENABLE) and not last.cause
+            if snapshot := self._snapshot((last.endpoint, last.site)):
+                self._write(replace(snapshot, last=last), snapshot.left, force=by_operator)
 
     def _write(
-        self,
-        breaker: Breaker,
-        last: Transition,
-        left: float,
-        *,
-        is_news: bool = True,
-        force: bool = False,
+        self, snapshot: Snapshot, left: float, *, is_news: bool = True, force: bool = False
     ) -> Deferred[bool]:
+        last = snapshot.last
+        key = (last.endpoint, last.site)
         write = Write(
             last=last,
-            level=breaker.level,
+            level=snapshot.level,
             left=left,
-            expected=None if force else breaker.stored_generation,
+            expected=None if force else self._seen.get(key, 0),
             writer=self._id,
             is_news=is_news,
             exceeds_policy=last.pause > self._policy(last).max_cooldown,
         )
 
         def written(record: Record | None) -> bool:
-            self._writing[breaker] -= 1
-            if not self._writing[breaker]:
-                del self._writing[breaker]
+            self._writing[key] -= 1
+            if not self._writing[key]:
+                del self._writing[key]
             if record is None:
                 if is_news:
-                    self._unsaved[breaker] = force
+                    self._unsaved[key] = force
                 return True
-            self._adopt(breaker, record)
+            self._adopt(record)
             self._settle()
             return record.writer == self._id
 
-        self._writing[breaker] += 1
+        self._writing[key] += 1
         return self._call(lambda: self._store.write(write)).addCallback(written)
 
-    def _adopt(self, breaker: Breaker, record: Record) -> None:
+    def _adopt(self, record: Record) -> None:
         # With a write under way, its answer will bring whatever is newest.
-        if breaker in self._writing or record.generation == breaker.stored_generation:
-            return
-        breaker.stored_generation = record.generation
-        if record.writer == self._id and breaker.history:
+        key = record.key
+        if key in self._writing or record.generation == self._seen.get(key):
             return
         left, policy = record.left, self._policy(record.last)
         if record.last.new is State.COOLING:
             left = min(
                 left, max(policy.max_cooldown, record.exceeds_policy * policy.max_retry_after)
             )
-        if not breaker.history:
-            breaker.history = tuple(transition for _, transition in record.history[:-1])
-        self._ledger.adopt(
-            breaker, record.last, record.level, left, self._dispatcher.clock.seconds()
-        )
+        history = [*(transition for _, transition in record.history[:-1]), record.last]
+        is_ours = record.writer == self._id and self._snapshot(key)
+        if is_ours or self._pool.adopt(history, record.level, left, self._driver.now()):
+            self._seen[key] = record.generation
 
     def _policy(self, transition: Transition) -> Policy:
         return self._policies.for_site(transition.site or "").for_cause(transition.cause)
@@ -182,7 +171,7 @@ class StoreSync:
     def _polled(self, reading: _Reading | None) -> None:
         if self._stopped:
             return
-        self._timer = self._dispatcher.clock.callLater(POLL_INTERVAL, self._poll)
+        self._timer = self._driver.clock.callLater(POLL_INTERVAL, self._poll)
         if reading is None:
             return
         records, self._cursor, complete = reading
@@ -192,30 +181,29 @@ class StoreSync:
             self._online = True
             self._reconcile({record.key: record.generation for record in records})
         for record in records:
-            if breaker := self._ledger.find(*record.key):
-                self._adopt(breaker, record)
+            self._adopt(record)
         self._settle()
 
     def _reconcile(self, stored: dict[Key, int]) -> None:
         """Offer what changed meanwhile, or was lost. Where another process wrote first, it wins."""
         unsaved, self._unsaved = self._unsaved, {}
-        for breaker in self._ledger.breakers():
-            key = (breaker.label, breaker.site)
+        for key in self._pool.changed_keys():
             # A lower generation than was seen means that Redis came back from an older snapshot.
-            lost = breaker.history and stored.get(key, -1) < breaker.stored_generation
+            lost = stored.get(key, -1) < self._seen.get(key, 0)
             if lost:
-                breaker.stored_generation = stored.get(key, 0)
-            if lost or breaker in unsaved:
-                force = unsaved.get(breaker, False)
-                self._write(breaker, breaker.history[-1], self._left(breaker), force=force)
+                self._seen[key] = stored.get(key, 0)
+            if (lost or key in unsaved) and (snapshot := self._snapshot(key)):
+                self._write(snapshot, snapshot.left, force=unsaved.get(key, False))
 
     def _tend_leases(self, *, renew: bool) -> None:
-        for breaker, generation in list(self._leases.items()):
-            current, held = breaker.generation == generation, renew and breaker.load
-            if current:
-                self._write(breaker, breaker.history[-1], LEASE if held else 0.0, is_news=False)
-            if not (current and held):
-                del self._leases[breaker]
+        for key, generation in list(self._leases.items()):
+            snapshot = self._snapshot(key)
+            if snapshot and snapshot.generation == generation:
+                is_held = renew and snapshot.in_use
+                self._write(snapshot, LEASE if is_held else 0.0, is_news=False)
+                if is_held:
+                    continue
+            del self._leases[key]
 
     def _flush_counts(self) -> None:
         counts, self._counts = self._counts, defaultdict(Counter)
@@ -233,7 +221,7 @@ class StoreSync:
 
     def _settle(self) -> None:
         if not self._stopped:
-            self._dispatcher.settle()
+            self._driver.settle()
 
     def _call(self, job: Callable[[], _T], *, even_offline: bool = False) -> Deferred[_T | None]:
         """Run a job in the worker. It gives None if the store cannot be reached."""

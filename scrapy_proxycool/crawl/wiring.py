@@ -10,27 +10,31 @@ from scrapy.crawler import Crawler
 
 from ..classify.classifier import Classifier
 from ..compat.closing import before_closing, close_spider
-from ..compat.robots import share_robots_parser
+from ..compat.departure import intercept_downloads
+from ..compat.robots import watch_robots_waits
+from ..compat.scheduler import feed_through
 from ..compat.selfcheck import SelfCheck
+from ..compat.slots import check_slots
 from ..config import Config
-from ..core.blame import Verdict
-from ..core.ledger import Change
-from ..core.outcome import SERVED, Outcome, Sign
+from ..core.events import Changed, Hopeless
 from ..core.pool import Pool
 from ..core.states import UNLIMITED, State
-from ..core.tickets import Ticket
 from ..core.values import located
-from ..errors import Attempt
 from ..stores import open_store
 from .checking import CheckDeadline, is_check
 from .clock import Clock, ReactorClock
+from .departures import Departures
 from .download import Transport
-from .driver import ALL_DISABLED, Dispatcher
-from .meta import Journey, Journeys
-from .parking import Lobby
+from .driver import Driver
+from .meta import PageReader
+from .parking import Parking
+from .record import Records
 from .reload import Reloader
+from .retries import Retries
+from .robots import RobotsGuard
 from .store_sync import StoreSync
-from .telemetry import Monitor
+from .telemetry import Telemetry
+from .watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -41,94 +45,88 @@ class Runtime:
         # `scrapy shell` creates its spider only later.
         self.config = config = Config(crawler.settings, crawler.spider or crawler.spidercls)
         config.check_components(middleware)
-        clock = clock or ReactorClock()
-        capacity = crawler.settings.getint("CONCURRENT_REQUESTS") or UNLIMITED
-        pool = Pool(config.load_endpoints(), capacity=capacity, random=Random())
-        self.dispatcher = Dispatcher(pool, clock, config.policies.base.max_outage)
-        self.monitor = Monitor(crawler, self.dispatcher)
-        self.dispatcher.on_change.append(self._retire)
-        self.lobby = Lobby(crawler, self.dispatcher, self.monitor)
-        self.classifier = Classifier(crawler, config.hooks)
-        self.transport = Transport(crawler, clock, pool.ledger, self.classifier)
-        self.journeys = Journeys()
-        self.sync: StoreSync | None = None
-        self.check = CheckDeadline(config.check_timeout, self.dispatcher) if is_check() else None
-        if config.store and not self.check:
-            with located("PROXYCOOL_STORE"):
-                store = open_store(config.store, config.namespace)
-            self.sync = StoreSync(store, self.dispatcher, config.policies)
-        self._reloader: Reloader | None = None
-        self.selfcheck = SelfCheck(crawler, stops_start=not self.check)
-        self.selfcheck.add(
-            "notice the spider closing", before_closing, self.dispatcher.begin_closing
+        pool = Pool(
+            config.load_endpoints(),
+            config.policies.base,
+            capacity=crawler.settings.getint("CONCURRENT_REQUESTS") or UNLIMITED,
+            random=Random(),
+            max_cost=config.max_cost,
         )
-        config.handlers.add_hooks(self.selfcheck)
+        self.driver = driver = Driver(pool, clock or ReactorClock())
+        self.telemetry = telemetry = Telemetry(crawler, driver)
+        self.check = CheckDeadline(config.check_timeout, driver) if is_check() else None
+        self.sync = None if self.check else self._open_store()
+        self.classifier = Classifier(crawler, config.hooks)
+        self.robots = RobotsGuard(crawler)
+        records = self.records = Records()
+        self.reader = PageReader(crawler.settings, config, records)
+        self.parking = Parking(crawler, driver, self.reader, records, telemetry)
+        self.retries = Retries(crawler, pool, records, self.classifier, self.robots, telemetry)
+        self._watchdog = Watchdog(crawler, driver.clock)
+        transport = Transport(self._watchdog, self.classifier)
+        self.departures = Departures(
+            crawler, driver, config.handlers, transport, telemetry, self.sync, self.check
+        )
+        self._reloader: Reloader | None = None
+
+        self.selfcheck = hooks = SelfCheck(crawler, stops_start=not self.check)
+        hooks.add("notice the spider closing", before_closing, self._begin_closing)
+        hooks.add("let requests wait", check_slots)
+        hooks.add("leave waiting requests in the scheduler", feed_through, self.parking)
+        hooks.add("keep robots.txt in force", watch_robots_waits, self.parking.park)
+        config.handlers.add_hooks(hooks)
+        hooks.add("give requests their proxies", intercept_downloads, self.departures.send)
+        driver.listen(Changed, self._retire)
+        driver.listen(Hopeless, self._close)
         crawler.signals.connect(self._start, signals.spider_opened)
         crawler.signals.connect(self._stop, signals.spider_closed)
 
-    def record(
-        self, journey: Journey, outcome: Outcome, verdict: Verdict, *, amends: bool = False
-    ) -> None:
-        """Enter an attempt's outcome in the stats, the store's counters and the page's journey."""
-        ticket, sign = journey.ticket, outcome.sign
-        assert ticket
-        if not amends:
-            self.monitor.count("attempts")
-            if ticket.probes:
-                self.monitor.count("probes")
-        if outcome is SERVED and not (self.sync or verdict.confirmed):
-            return
-        if sign is Sign.OVERDUE:
-            self.monitor.count("abandoned")
-        # An abandoned attempt is a failure only once its retry has shown that the page is quick.
-        if sign is not Sign.OVERDUE or ticket.probes:
-            self._count(ticket, outcome)
-        for earlier in verdict.confirmed:
-            self._count(*earlier)
-        if sign is not Sign.SERVED:
-            label, seconds = ticket.member.label, round(ticket.elapsed, 3)
-            journey.attempts.append(
-                Attempt(
-                    label, outcome.cause, outcome.phase, outcome.evidence, seconds, verdict.charged
-                )
-            )
-
-    def _count(self, ticket: Ticket, outcome: Outcome) -> None:
-        if outcome.cause:
-            self.monitor.count(f"failures/{outcome.cause}")
-        if self.sync:
-            self.sync.count(ticket, outcome)
-
-    def _retire(self, change: Change) -> None:
-        transition = change.transition
-        if transition.scope == "endpoint" and transition.new in (State.COOLING, State.DISABLED):
-            self.config.handlers.retire(transition.endpoint or "")
+    def _open_store(self) -> StoreSync | None:
+        if not self.config.store:
+            return None
+        with located("PROXYCOOL_STORE"):
+            store = open_store(self.config.store, self.config.namespace)
+        sync = StoreSync(store, self.driver, self.config.policies)
+        self.telemetry.on_outcome = sync.count
+        return sync
 
     async def _start(self) -> None:
         self.config.handlers.announce()
-        share_robots_parser(self._crawler)
         if self.sync:
             await self.sync.start()
         if self.config.sources and self.config.reload_interval:
             on_added = self.sync.refresh if self.sync else lambda: None
-            self._reloader = Reloader(self.config, self.dispatcher, self.monitor, on_added)
-        if not self.check:
-            self.dispatcher.on_hopeless = self._close
-        self.monitor.start()
+            self._reloader = Reloader(self.config, self.driver, self.telemetry, on_added)
+        self.telemetry.start()
+
+    def _retire(self, change: Changed) -> None:
+        transition = change.transition
+        if transition.scope == "endpoint" and transition.new in (State.COOLING, State.DISABLED):
+            self.config.handlers.retire(transition.endpoint or "")
+
+    def _close(self, event: Hopeless) -> None:
+        if self.check or self.driver.closing:
+            return
+        kept = self._crawler.settings.get("JOBDIR")
+        logger.warning(
+            "Closing the spider (%s): %s. %s",
+            event.reason,
+            event.why,
+            "Unfinished pages stay in JOBDIR" if kept else "Set JOBDIR to keep unfinished pages",
+            extra={"spider": self._crawler.spider},
+        )
+        close_spider(self._crawler, event.reason)
+        self._begin_closing()
+
+    def _begin_closing(self) -> None:
+        if not self.driver.closing:
+            self.driver.begin_closing()
+            self._watchdog.begin_closing()
 
     async def _stop(self) -> None:
         if self._reloader:
             self._reloader.stop()
         if self.sync:
             await self.sync.stop()
-        self.dispatcher.stop()
-        self.monitor.stop()
-
-    def _close(self, reason: str) -> None:
-        problem = f"no proxy has worked for {self.config.policies.base.max_outage:g}s (max_outage)"
-        logger.error(
-            "Closing the spider: %s; latest: %s",
-            "every proxy is disabled" if reason == ALL_DISABLED else problem,
-            self.monitor.last_failure or "none has answered",
-        )
-        close_spider(self._crawler, reason)
+        self.driver.stop()
+        self.telemetry.stop()

@@ -13,13 +13,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeAlias
 
-from ..core.states import HISTORY_LENGTH, Cause, Phase, State, Transition
+from ..core.states import HISTORY_LENGTH, Cause, Key, Phase, State, Transition
 
 FORMAT_VERSION = 1
 KEEP_FOR = 30 * 24 * 3600  # seconds that an untouched record lasts
 SERVED = "served"  # the counter of an endpoint's successes, beside one for each cause
 
-Key: TypeAlias = tuple[str | None, str | None]  # endpoint label, site
 Counts: TypeAlias = Mapping[Key, Mapping[str, int]]
 
 

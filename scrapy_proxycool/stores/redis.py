@@ -12,13 +12,12 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from ..core.states import State
+from ..core.states import Key, State
 from ..core.values import ConfigError
 from .base import (
     FORMAT_VERSION,
     KEEP_FOR,
     Counts,
-    Key,
     Record,
     Store,
     StoreError,

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..core.states import Key
 from ..core.values import ConfigError
 from .base import (
     FORMAT_VERSION,
     KEEP_FOR,
     Counts,
-    Key,
     Record,
     Store,
     StoreError,

@@ -16,7 +16,7 @@ from scrapy_proxycool.config import SETTINGS, Config
 from scrapy_proxycool.core.policy import READERS, Policy
 from scrapy_proxycool.core.states import NEXT_STATE
 from scrapy_proxycool.core.values import plain
-from scrapy_proxycool.crawl.intake import REQUEST_FIELDS
+from scrapy_proxycool.crawl.meta import REQUEST_FIELDS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -53,7 +53,7 @@ def read(status=200, headers=None, body=b"", tunnelled=False, meta=None, **optio
         (407, {"Via": "1.1 squid"}, "REFUSED", "destination_http"),
         (401, {"Server": "tinyproxy/1.11.1"}, "BROKEN", "auth"),
         (402, {"X-Webshare-Reason": "bandwidth"}, "BROKEN", "auth"),
-        (429, {"X-Error-Description": "Too many"}, "BROKEN", "connection"),
+        (429, {"X-Error-Description": "Too many"}, "PROXY_BUSY", "connection"),
         (503, {"X-Crawlera-Error": "banned"}, "REFUSED", "destination_http"),
         (503, {"X-Squid-Error": "ERR_CONNECT_FAIL 111"}, "UNREACHABLE", "destination_http"),
         (502, {"Proxy-Status": "edge; error=dns_error"}, "UNREACHABLE", "destination_http"),

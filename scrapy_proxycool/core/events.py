@@ -1,0 +1,150 @@
+"""What comes out of the pool: frozen events, and snapshots of its state."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from .outcome import Outcome
+from .states import Cause, Event, Key, State, Transition
+
+if TYPE_CHECKING:
+    from .pages.lease import Lease
+    from .pages.page import Page
+
+ALL_DISABLED = "proxycool_all_disabled"
+OUTAGE = "proxycool_outage"
+BUDGET = "proxycool_budget"
+
+
+class Verdict(Enum):
+    """What becomes of an attempt's result."""
+
+    DELIVER = auto()
+    WITHHOLD = auto()  # until a `Judged` event gives one of the others
+    RETRY = auto()
+    RESTART = auto()  # from the URL first asked for, before its redirects
+
+
+class Reason(Enum):
+    """Why a page is given up. The values name its stat."""
+
+    ATTEMPTS = "attempts"
+    WAIT = "wait"
+    CANNOT_CARRY = "cannot_carry"
+    SESSION_LOST = "session_lost"
+
+
+class GiveUp(NamedTuple):
+    reason: Reason
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Changed:
+    transition: Transition
+    event: Event | None  # None: another process made the change
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """A page's wait for a lease is over."""
+
+    page: Page
+    result: Lease | GiveUp
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """A withheld response has been checked."""
+
+    page: Page
+    verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class ControlDue:
+    """The pool wants a request of its own sent, and reported like any other."""
+
+    lease: Lease
+
+
+@dataclass(frozen=True, slots=True)
+class Blamed:
+    """The evidence has pinned one failure on an endpoint or a route."""
+
+    key: Key
+    lease: Lease
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class PaceLearned:
+    key: Key  # a site, or an endpoint for its account's limit
+    rate: float | None  # requests a second; None once the limit has lifted
+
+
+@dataclass(frozen=True, slots=True)
+class SlotBound:
+    """Scrapy's own limits, and not the pace, are what holds a paced site back."""
+
+    site: str
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something that the user should be told."""
+
+    text: str
+    warning: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Hopeless:
+    """The crawl should close."""
+
+    reason: str
+    why: str
+
+
+PoolEvent: TypeAlias = (
+    Changed | Answered | Judged | ControlDue | Blamed | PaceLearned | SlotBound | Notice | Hopeless
+)
+
+
+@dataclass(frozen=True, slots=True)
+class EndpointStatus:
+    label: str
+    state: State
+    tags: frozenset[str]
+    proven: bool
+    in_flight: int
+    seconds_left: float
+    history: tuple[Transition, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SiteStatus:
+    site: str
+    state: State
+    pace: float | None  # the learned requests a second
+    tier: str | None
+    waiting: int
+    in_flight: int
+    routes_cooling: int
+    stalled_for: float
+    next_try: float | None  # seconds until a waiting page can go, where that is known
+    cause: Cause | None  # of the latest failure
+    evidence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """An endpoint, a route or a site, as a store needs it."""
+
+    last: Transition
+    level: float
+    left: float  # seconds of cooldown
+    generation: int
+    in_use: bool

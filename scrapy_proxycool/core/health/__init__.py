@@ -1,0 +1,1 @@
+"""Who is at fault, and what is out of service."""

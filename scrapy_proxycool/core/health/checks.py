@@ -1,0 +1,195 @@
+"""A success is evidence too. An answer that may be a lie is withheld until it has been checked.
+
+It is genuine once the same route gives a later request an ordinary page, which costs nothing where
+there is traffic. Otherwise the route is asked for a control page, or the page is asked for
+elsewhere.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..events import Verdict
+from ..outcome import Answer, Outcome, Sign
+from ..pages.lease import Lease
+from ..pages.page import Purpose
+from ..records import Site
+from ..states import Cause, Phase
+from .answers import Withheld
+from .evidence import Evidence
+from .registry import Registry
+
+WAIT_MEDIANS = 2  # for a page that vouches for the route
+MIN_WAIT = 0.25
+MAX_OPINIONS = 3
+
+
+def doubt_of(outcome: Outcome, answer: Answer) -> Outcome:
+    """The answer, as the failure that it may be."""
+    if answer.status >= 400:
+        evidence = f"HTTP {answer.status}"
+    else:
+        evidence = f"a redirect ({answer.status})" if answer.odd else "one body for several pages"
+    phase = Phase.HEADERS if answer.odd else Phase.BODY
+    return replace(
+        outcome, sign=Sign.REFUSED, cause=Cause.DESTINATION_HTTP, phase=phase, evidence=evidence
+    )
+
+
+class Checks:
+    def __init__(
+        self,
+        registry: Registry,
+        evidence: Evidence,
+        judge: Callable[[Withheld, Verdict, float], None],
+        send_control: Callable[[Site, Lease, float], None],
+    ) -> None:
+        self._registry, self._evidence = registry, evidence
+        self._judge, self._send_control = judge, send_control
+        self._deadlines: list[tuple[float, int, Site]] = []
+        self._order = itertools.count()
+
+    @property
+    def next_deadline(self) -> float | None:
+        return self._deadlines[0][0] if self._deadlines else None
+
+    def advance(self, now: float) -> None:
+        while self._deadlines and self._deadlines[0][0] <= now:
+            self.review(heapq.heappop(self._deadlines)[2], now)
+
+    def withholds(self, lease: Lease, outcome: Outcome, answer: Answer, now: float) -> bool:
+        page, site, answers = lease.page, lease.site, lease.site.answers
+        repeated = answers.is_repeated(lease, answer)
+        if not (answer.odd or repeated) or answers.is_usual(answer, repeated):
+            return False
+        # A session's answers are its own, and with one endpoint there is nobody to compare with.
+        alone = lease.rings.size == 1 and not (lease.endpoint.rotating or page.policy.tiers)
+        if lease.session or alone or not page.repeatable or self._is_confirmed(lease, answer):
+            return False
+        if repeated:
+            answers.distrust(answer)
+        wait = max(MIN_WAIT, WAIT_MEDIANS * site.latencies[page.renders].median)
+        held = Withheld(lease, outcome, answer, repeated, self._registry.serial, now + wait)
+        answers.withheld.setdefault(lease.proxy.label, []).append(held)
+        heapq.heappush(self._deadlines, (held.deadline, next(self._order), site))
+        return True
+
+    def _is_confirmed(self, lease: Lease, answer: Answer) -> bool:
+        """Whether enough other exits have given this page the same answer."""
+        page, trail = lease.page, lease.page.trail
+        if not (trail and trail.opinions):
+            return False
+        same = [
+            each.lease
+            for each in trail.accusations
+            if each.lease.answer and each.lease.answer.digest == answer.digest
+        ]
+        if lease.site.answers.is_lie(answer):
+            return trail.opinions >= page.policy.max_attempts * lease.site.noise.dilution()
+        if lease.endpoint.rotating:  # any share of its exits may be banned
+            return len(same) >= (MAX_OPINIONS if answer.status < 400 else 1)
+        return trail.opinions >= MAX_OPINIONS or any(each.proxy is not lease.proxy for each in same)
+
+    def vouch(self, lease: Lease, now: float) -> None:
+        """The route has served an ordinary page, so what it answered before was genuine."""
+        if not lease.endpoint.rotating:
+            self._settle(lease.site, lease.proxy.label, Verdict.DELIVER, now, before=lease.serial)
+
+    def control_ended(self, lease: Lease, answer: Answer | None, now: float) -> None:
+        """A control request has shown what the route makes of a page that others get."""
+        site, label = lease.site, lease.proxy.label
+        withheld = site.answers.withheld.get(label, [])
+        site.answers.checking.discard(label)
+        for held in withheld if answer else ():
+            assert answer
+            same_status = answer.odd and answer.status == held.answer.status
+            if answer.digest == held.answer.digest or same_status:
+                lease.answer = held.answer
+                why = "it says so of a page that another proxy just got"
+                self._evidence.lied(lease, doubt_of(held.outcome, held.answer), why, now)
+                break
+        else:
+            if answer:
+                self._settle(site, label, Verdict.DELIVER, now)
+        self._settle(site, label, Verdict.RETRY, now)
+
+    def abandon(self, site: Site, label: str, now: float) -> None:
+        """No control can be sent, or the crawl is closing."""
+        site.answers.checking.discard(label)
+        self._settle(site, label, Verdict.RETRY, now)
+
+    def review(self, site: Site, now: float) -> None:
+        """Check the answers that no page has vouched for in good time."""
+        answers = site.answers
+        for label in list(answers.withheld):
+            withheld = answers.withheld.get(label)
+            if not withheld:
+                continue
+            first, lease = withheld[0], withheld[0].lease
+            if lease.is_stale and not (lease.probed and lease.route and lease.route.window):
+                if not lease.proxy.window or label in site.closed_routes:
+                    self.abandon(site, label, now)
+                    continue
+            elif lease.probed and answers.is_lie(first.answer) and lease.route in lease.probed:
+                outcome = doubt_of(first.outcome, first.answer)
+                self._evidence.lied(lease, outcome, "that was its probe", now)
+                self.abandon(site, label, now)
+                continue
+            threshold = lease.page.policy.failure_threshold
+            is_run = len(withheld) >= answers.unlikely_run(withheld[-1].answer, threshold)
+            can_be_vouched = site.leases and not lease.endpoint.rotating
+            if is_run or not can_be_vouched or (now >= first.deadline and label not in site.in_use):
+                self._check(site, label, withheld, is_run and not lease.endpoint.rotating, now)
+
+    def _check(
+        self, site: Site, label: str, withheld: list[Withheld], is_run: bool, now: float
+    ) -> None:
+        answers, first = site.answers, withheld[0]
+        lease, answer, control = first.lease, first.answer, site.answers.control
+        if any(each.page.via == label for each in site.leases) or label in answers.controlled:
+            return
+        # These are not worth a request of their own.
+        plain_redirect = answer.status < 400 and not first.repeated and not lease.probed
+        trusted = lease.proxy in site.servers or lease.endpoint.rotating
+        if not is_run and (plain_redirect or (trusted and answers.is_familiar(answer))):
+            self._settle(site, label, Verdict.DELIVER, now, before=lease.serial + 1)
+        elif control and control.digest != answer.digest and not lease.endpoint.rotating:
+            answers.checking.add(label)
+            self._send_control(site, lease, now)
+        elif self._awaits_others(site, first):
+            answers.checking.update([label] if is_run else ())
+        elif not (control or lease.endpoint.rotating or answers.is_lie(answer)) and self._all_agree(
+            site, answer
+        ):
+            for other in [each for each in answers.withheld if self._gave(site, each, answer)]:
+                answers.checking.discard(other)
+                self._settle(site, other, Verdict.DELIVER, now)
+        else:
+            self.abandon(site, label, now)
+
+    def _awaits_others(self, site: Site, held: Withheld) -> bool:
+        """With no control yet, the attempts that were already out will bring one, or will agree."""
+        out = (each for each in site.leases if each.page.purpose is Purpose.WORK)
+        return not site.answers.control and any(0 < each.serial <= held.awaits for each in out)
+
+    def _all_agree(self, site: Site, answer: Answer) -> bool:
+        agreeing = sum(self._gave(site, label, answer) for label in site.answers.withheld)
+        return agreeing + site.answers.is_familiar(answer) > 1
+
+    def _gave(self, site: Site, label: str, answer: Answer) -> bool:
+        return site.answers.withheld[label][0].answer.digest == answer.digest
+
+    def _settle(
+        self, site: Site, label: str, verdict: Verdict, now: float, before: float = float("inf")
+    ) -> None:
+        withheld = site.answers.withheld.pop(label, [])
+        if later := [each for each in withheld if each.lease.serial >= before]:
+            site.answers.withheld[label] = later
+        elif label not in site.answers.controlled:
+            site.answers.checking.discard(label)
+        for held in withheld:
+            if held.lease.serial < before:
+                self._judge(held, verdict, now)

@@ -1,0 +1,330 @@
+"""The records, and the only place where their states change."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable
+from random import Random
+
+from ..endpoint import Endpoint
+from ..events import Changed, PoolEvent
+from ..outcome import ANSWERED, Outcome
+from ..pages.lease import Lease
+from ..policy import Policy
+from ..records import Breaker, Proxy, Route, Site
+from ..states import (
+    HISTORY_LENGTH,
+    NEXT_STATE,
+    UNLIMITED,
+    Cause,
+    Event,
+    Key,
+    Phase,
+    State,
+    Transition,
+)
+
+MAX_SITES = 10_000
+MAX_ROUTES = 100_000
+RECENT_SERVERS = 64
+KEEP_REMOVED_FOR = 3600.0
+SUCCESSES_PER_LEVEL = 10
+
+
+class Registry:
+    def __init__(
+        self, random: Random, events: list[PoolEvent], on_change: Callable[[Breaker], None]
+    ) -> None:
+        self.endpoints: dict[str, Endpoint] = {}  # those that are listed
+        self.proxies: dict[str, Proxy] = {}
+        self.sites: OrderedDict[str, Site] = OrderedDict()
+        self.routes: OrderedDict[Route, Site] = OrderedDict()
+        self.out_of_service: Counter[State] = Counter()  # listed endpoints that are not eligible
+        self.leases: dict[Lease, None] = {}
+        self.serial = 0
+        self.on_change = on_change  # its state, standing or room may have changed
+        self._random = random
+        self._events = events
+        self._removed_at: dict[str, float] = {}
+        self._deadlines: list[tuple[float, int, Breaker]] = []
+        self._order = itertools.count()
+
+    # Finding records
+
+    def proxy(self, label: str) -> Proxy:
+        """Raises KeyError for a label that is not listed."""
+        endpoint = self.endpoints[label]
+        if (proxy := self.proxies.get(label)) is None:
+            proxy = self.proxies[label] = Proxy(endpoint)
+            self.on_change(proxy)
+        return proxy
+
+    def site(self, name: str) -> Site:
+        if (site := self.sites.get(name)) is not None:
+            self.sites.move_to_end(name)
+            return site
+        # Each insertion looks at a few of the oldest, so that a surplus drains without a sweep.
+        for _ in range(min(4, len(self.sites) - MAX_SITES + 1)):
+            _, old = self.sites.popitem(last=False)
+            if not old.is_idle:
+                self.sites[old.site] = old
+                continue
+            while old.routes:
+                del self.routes[old.routes.popitem()[1]]
+        site = self.sites[name] = Site(name, turn=next(self._order))
+        return site
+
+    def route(self, site: Site, proxy: Proxy) -> Route:
+        if (route := site.routes.get(proxy.label)) is not None:
+            self.routes.move_to_end(route)
+            return route
+        for _ in range(min(4, len(self.routes) - MAX_ROUTES + 1)):
+            old, its_site = self.routes.popitem(last=False)
+            if old.load or not old.window:
+                self.routes[old] = its_site
+            else:
+                del its_site.routes[old.label]
+        route = site.routes[proxy.label] = Route(proxy.label, site.site, proxy in site.servers)
+        self.routes[route] = site
+        return route
+
+    def find(self, key: Key) -> Breaker | None:
+        """The record, made if need be, unless its endpoint is not listed."""
+        label, name = key
+        if label is None:
+            return self.site(name or "")
+        if label not in self.endpoints:
+            return None
+        return self.proxy(label) if name is None else self.route(self.site(name), self.proxy(label))
+
+    def breakers(self) -> list[Breaker]:
+        listed = (proxy for proxy in self.proxies.values() if proxy.listed)
+        return [*listed, *self.sites.values(), *self.routes]
+
+    # The list
+
+    def add(self, endpoints: Iterable[Endpoint]) -> None:
+        for endpoint in endpoints:
+            self.endpoints[endpoint.label] = endpoint
+            if proxy := self.proxies.get(endpoint.label):
+                proxy.endpoint = endpoint
+                self._removed_at.pop(proxy.label, None)
+                self._set_listed(proxy, True)
+
+    def remove(self, labels: Iterable[str], now: float) -> None:
+        """Records outlast their endpoints for a while, in case those return."""
+        for label in labels:
+            if self.endpoints.pop(label, None) and (proxy := self.proxies.get(label)):
+                self._removed_at[label] = now
+                self._set_listed(proxy, False)
+        for label, since in list(self._removed_at.items()):
+            if now - since >= KEEP_REMOVED_FOR:
+                del self._removed_at[label], self.proxies[label]
+
+    def _set_listed(self, proxy: Proxy, listed: bool) -> None:
+        if proxy.state is not State.ELIGIBLE:
+            self.out_of_service[proxy.state] += listed - proxy.listed
+        proxy.listed = listed
+        self.on_change(proxy)
+
+    # Leases
+
+    def lend(self, lease: Lease) -> None:
+        site, label = lease.site, lease.proxy.label
+        self.leases[lease] = site.leases[lease] = None
+        site.in_use[label] = site.in_use.get(label, 0) + 1
+        lease.proxy.in_flight += 1
+        for breaker in lease.generations:
+            breaker.load += 1
+
+    def depart(self, lease: Lease) -> None:
+        self.serial += 1
+        lease.serial = self.serial
+
+    def take_back(self, lease: Lease) -> None:
+        site, label = lease.site, lease.proxy.label
+        del self.leases[lease], site.leases[lease]
+        if (left := site.in_use.pop(label) - 1) > 0:
+            site.in_use[label] = left
+        lease.proxy.in_flight -= 1
+        for breaker, generation in lease.generations.items():
+            if breaker.generation == generation:
+                breaker.load -= 1
+
+    # Successes
+
+    def answered(self, lease: Lease, now: float) -> None:
+        """The site's answer, whatever it was, came through the endpoint."""
+        proxy, name = lease.proxy, lease.site.site
+        lease.site.has_answered = True
+        if not lease.is_current(proxy):
+            return
+        is_first = not proxy.answered
+        proxy.proven, proxy.refused_logins = True, 0
+        proxy.answered = max(proxy.answered, lease.serial)
+        if proxy.last_site != name:
+            proxy.last_site, proxy.elsewhere_at = name, proxy.answered_at
+        proxy.answered_at = now
+        if not proxy.history and proxy.window < UNLIMITED:
+            proxy.window *= 4  # a newcomer is in no danger of a stampede, and may be a liar
+        else:
+            self._reward(proxy)
+        if is_first:
+            self.on_change(proxy)
+
+    def served(self, lease: Lease) -> None:
+        site, proxy = lease.site, lease.proxy
+        if lease.is_current(site):
+            self._reward(site)
+        if site.routes and (route := lease.route) and lease.is_current(route):
+            route.has_served = True
+            self._reward(route)
+        site.last_served = max(site.last_served, lease.serial)
+        site.servers[proxy] = max(site.servers.pop(proxy, 0), lease.serial)
+        if len(site.servers) > RECENT_SERVERS:
+            del site.servers[next(iter(site.servers))]
+
+    def retract(self, lease: Lease) -> None:
+        """What the route served has proved false."""
+        lease.site.servers.pop(lease.proxy, None)
+
+    def restore(self, label: str) -> None:
+        """An earlier run found that the endpoint works."""
+        proxy = self.proxy(label)
+        proxy.proven = True
+        if not proxy.history:
+            proxy.window = UNLIMITED
+        self.on_change(proxy)
+
+    def _reward(self, breaker: Breaker) -> None:
+        if breaker.state is State.PROBE_ALLOWED:
+            self.fire(breaker, Event.PROBE_PASSED, "the probe succeeded")
+            return
+        if breaker.window < UNLIMITED:
+            breaker.window += 1
+        if breaker.level:
+            breaker.level = max(0.0, breaker.level - 1 / SUCCESSES_PER_LEVEL)
+
+    # Transitions
+
+    def cool(self, breaker: Breaker, outcome: Outcome, lease: Lease, now: float) -> None:
+        policy: Policy = lease.page.policy.for_cause(outcome.cause)
+        probed = breaker.state is State.PROBE_ALLOWED
+        if isinstance(breaker, Proxy) and probed:
+            refused = outcome.cause is Cause.AUTH
+            breaker.refused_logins = breaker.refused_logins + 1 if refused else 0
+            if breaker.refused_logins >= policy.disable_after:
+                self.fire(breaker, Event.DISABLE, outcome)
+                return
+        asked = min(outcome.retry_after or 0.0, policy.max_retry_after)
+        wasted = 0.0 if outcome.sign in ANSWERED or isinstance(breaker, Site) else lease.elapsed
+        pause = max(policy.pause(breaker.level, wasted, self._random), asked)
+        # The level stops where the pause does, so that successes soon bring the pause down again.
+        if (probed or not asked) and policy.backoff(breaker.level) < policy.max_cooldown:
+            # All of a site's pages wait on its one probe, so its pauses grow more slowly.
+            breaker.level += 0.5 if isinstance(breaker, Site) and breaker.has_answered else 1
+        event = Event.PROBE_FAILED if probed else Event.THRESHOLD_REACHED
+        self.fire(breaker, event, outcome, pause)
+        breaker.cooled_at, breaker.imposed = now, bool(asked)
+        self._set_deadline(breaker, now + pause)
+
+    def hasten(self, breaker: Breaker, deadline: float) -> None:
+        if deadline < (breaker.deadline or 0.0):
+            self._set_deadline(breaker, deadline)
+
+    def fire(self, breaker: Breaker, event: Event, why: Outcome | str, pause: float = 0.0) -> None:
+        new = NEXT_STATE[breaker.state, event]
+        cause, phase = None, Phase.UNKNOWN
+        if isinstance(why, Outcome):
+            cause, phase, why = why.cause, why.phase, why.evidence
+        elif breaker.history and event not in (Event.DISABLE, Event.ENABLE):
+            cause, phase = breaker.history[-1].cause, breaker.history[-1].phase
+        self._move(breaker, event, new, cause, phase, why, pause)
+
+    def adopt(
+        self, breaker: Breaker, history: list[Transition], level: float, left: float, now: float
+    ) -> None:
+        """Take over a state from a store. Time `left` on a probe is another process's lease."""
+        *earlier, last = history
+        breaker.history = breaker.history or tuple(earlier)
+        if last.new is not breaker.state or last.new is State.COOLING:
+            self._move(breaker, None, last.new, last.cause, last.phase, last.evidence, last.pause)
+        elif last.new is State.PROBE_ALLOWED:
+            self._enter(breaker, last.new)
+        breaker.level = level
+        if last.new is State.COOLING or (last.new is State.PROBE_ALLOWED and left):
+            breaker.window = 0
+            # The store does not say whether a site asked for this pause, so it is taken to have.
+            breaker.cooled_at = now + left - last.pause
+            breaker.imposed = last.new is State.PROBE_ALLOWED or breaker.site is not None
+            self._set_deadline(breaker, now + left)
+        if isinstance(breaker, Proxy) and last.new is State.ELIGIBLE:
+            breaker.proven = True
+        self._refile(breaker)
+
+    @property
+    def next_deadline(self) -> float | None:
+        return self._deadlines[0][0] if self._deadlines else None
+
+    def advance(self, now: float) -> None:
+        while self._deadlines and self._deadlines[0][0] <= now:
+            deadline, _, breaker = heapq.heappop(self._deadlines)
+            if breaker.deadline != deadline:
+                continue
+            if breaker.state is State.COOLING:
+                self.fire(breaker, Event.DEADLINE_PASSED, "the pause is over")
+            else:  # another process's lease on the probe has run out
+                breaker.deadline, breaker.window = None, 1
+                self._refile(breaker)
+
+    def _set_deadline(self, breaker: Breaker, deadline: float) -> None:
+        breaker.deadline = deadline
+        heapq.heappush(self._deadlines, (deadline, next(self._order), breaker))
+
+    def _move(
+        self,
+        breaker: Breaker,
+        event: Event | None,
+        new: State,
+        cause: Cause | None,
+        phase: Phase,
+        evidence: str,
+        pause: float,
+    ) -> None:
+        transition = Transition(
+            endpoint=breaker.label,
+            site=breaker.site,
+            old=breaker.state,
+            new=new,
+            cause=cause,
+            phase=phase,
+            evidence=evidence,
+            pause=pause,
+        )
+        if isinstance(breaker, Proxy):
+            self.out_of_service[breaker.state] -= breaker.listed
+            self.out_of_service[new] += breaker.listed
+            del self.out_of_service[State.ELIGIBLE]
+            if new is State.DISABLED:
+                breaker.refused_logins = 0
+        self._enter(breaker, new)
+        breaker.history = (*breaker.history[1 - HISTORY_LENGTH :], transition)
+        self._events.append(Changed(transition, event))
+        self._refile(breaker)
+
+    def _enter(self, breaker: Breaker, state: State) -> None:
+        breaker.state = state
+        breaker.generation += 1
+        breaker.window = 1 if state in (State.ELIGIBLE, State.PROBE_ALLOWED) else 0
+        breaker.load = 0
+        breaker.deadline = breaker.suspicion = None
+
+    def _refile(self, breaker: Breaker) -> None:
+        if isinstance(breaker, Route) and (site := self.routes.get(breaker)):
+            if breaker.window:
+                site.closed_routes.discard(breaker.label)
+            else:
+                site.closed_routes.add(breaker.label)
+        self.on_change(breaker)

@@ -1,0 +1,214 @@
+"""Pages on their way back: what each outcome teaches, and what becomes of the page."""
+
+from __future__ import annotations
+
+from .dispatch import Dispatch
+from .events import Judged, PoolEvent, Verdict
+from .health.answers import Withheld
+from .health.checks import Checks, doubt_of
+from .health.suspicion import Accusation
+from .outcome import ANSWERED, Answer, Outcome, Quota, Sign
+from .pages import retry
+from .pages.lease import Lease
+from .pages.page import Purpose
+from .records import Site
+from .selection.rank import measure
+
+_REFUSALS = (Sign.REFUSED, Sign.THROTTLED)
+
+
+class Judgement:
+    def __init__(self, dispatch: Dispatch, events: list[PoolEvent]) -> None:
+        self._dispatch, self._events = dispatch, events
+        self._registry, self._evidence = dispatch.registry, dispatch.evidence
+        self._admission, self._patience = dispatch.admission, dispatch.patience
+        self.checks = Checks(self._registry, self._evidence, self._judged, self._check_route)
+
+    def report(
+        self, lease: Lease, outcome: Outcome, answer: Answer | None, quota: Quota | None, now: float
+    ) -> Verdict:
+        page, site, sign = lease.page, lease.site, outcome.sign
+        if not self._dispatch.take_back(lease, now):  # it was given up for lost
+            if sign is not Sign.SERVED:
+                retry.record(lease, outcome, suspected=False)
+            return Verdict.DELIVER if sign is Sign.SERVED else Verdict.RETRY
+        lease.answer = answer
+        lease.was_test = site.tier is not None and self._admission.tiers.give_back(lease)
+        if sign in ANSWERED:
+            self._evidence.answered(lease)
+            self._registry.answered(lease, now)
+        if quota:
+            self._admission.paces.read_quota(lease, quota, now)
+
+        if page.purpose is not Purpose.WORK:
+            verdict = self._own_request_ended(lease, outcome, now)
+        elif sign is Sign.NOTHING:
+            retry.record(lease, outcome, suspected=True)
+            verdict = Verdict.RETRY
+        elif sign is not Sign.SERVED:
+            verdict = self._failed(lease, outcome, now)
+        elif (
+            answer
+            and not self._dispatch.is_closing
+            and self.checks.withholds(lease, outcome, answer, now)
+        ):
+            self._admission.paces.accepted(lease, now)
+            verdict = Verdict.WITHHOLD
+        else:
+            self._admission.paces.accepted(lease, now)
+            self._served(lease, now, is_ordinary=not (answer and answer.odd))
+            verdict = Verdict.DELIVER
+        self._follow_up(site, now)
+        return verdict
+
+    def dropped(self, lease: Lease, now: float) -> None:
+        """A lease has ended without a result."""
+        self._admission.tiers.give_back(lease)
+        if lease.page.purpose is Purpose.CONTROL:
+            self._dispatch.control_ended(lease.page)
+            if lease.page.via:
+                self.checks.abandon(lease.site, lease.page.via, now)
+        self._follow_up(lease.site, now)
+
+    def report_block(self, lease: Lease, outcome: Outcome, now: float) -> None:
+        if origin := lease.page.redirected_by:
+            self._blocked_by_redirect(origin, lease, outcome, now)
+            return
+        is_first = not retry.trail_of(lease.page).failures
+        if lease.answer:
+            lease.site.answers.distrust(lease.answer)
+        retry.record(
+            lease, outcome, suspected=self._evidence.reported(lease, outcome, is_first, now)
+        )
+        if lease.session:
+            self._admission.sessions.failed(lease.session, lease, outcome)
+
+    def close(self, now: float) -> None:
+        for site in list(self._registry.sites.values()):
+            for label in list(site.answers.withheld):
+                self.checks.abandon(site, label, now)
+
+    def _follow_up(self, site: Site, now: float) -> None:
+        if site.answers.withheld:
+            self.checks.review(site, now)
+        if site.doubt.failures:
+            self._evidence.weigh_doubt(site, now)
+        if site.doubt.control or site in self._dispatch.held:
+            self._dispatch.review_held(site, now)
+
+    def _served(self, lease: Lease, now: float, *, is_ordinary: bool) -> None:
+        page, site, answer = lease.page, lease.site, lease.answer
+        admission = self._admission
+        self._evidence.served(lease, now)
+        self._registry.served(lease)
+        admission.trials.succeeded(lease)
+        if is_ordinary:
+            speaks_for_all = lease.endpoint.rotating or lease.rings.size == 1
+            latency = site.latencies[page.renders]
+            latency.add(lease.elapsed, lease.proxy.label, speaks_for_all=speaks_for_all)
+            if not page.renders:
+                measure(lease)
+        if answer and page.purpose is Purpose.WORK:
+            site.answers.accept(lease, answer, now)
+            if answer.odd and 300 <= answer.status < 400 and page.repeatable:
+                page.redirected_by = page.redirected_by or lease
+        if is_ordinary and site.answers.withheld:
+            self.checks.vouch(lease, now)
+        if lease.session:
+            admission.sessions.served(lease.session, lease)
+        if site.tier and admission.tiers.served(lease, now):
+            self._evidence.forget(site)
+        assert page.stall
+        page.stall.progress()
+        self._patience.progress(now, served=True)
+        self._dispatch.note_served(lease)
+
+    def _failed(self, lease: Lease, outcome: Outcome, now: float) -> Verdict:
+        page, site, admission = lease.page, lease.site, self._admission
+        trail = retry.trail_of(page)
+        origin = page.redirected_by
+        if origin and outcome.sign in _REFUSALS and (site is origin.site or not site.servers):
+            return self._blocked_by_redirect(origin, lease, outcome, now)
+
+        admission.trials.failed(lease)
+        too_fast = admission.paces.refused(lease, outcome, self._registry.serial, now)
+        trail.throttled |= too_fast
+        if too_fast and not (outcome.retry_after or lease.probed):
+            suspected = self._evidence.note(site, outcome)
+        elif lease.was_test and site.tier and lease.tier != site.tier.current:
+            suspected = self._evidence.test_failed(lease, outcome, trail, now)
+        else:
+            suspected = self._evidence.failed(lease, outcome, trail, now) and not too_fast
+        if outcome.retry_after and not lease.is_stale:  # nothing cooled, so the page itself waits
+            trail.not_before = now + min(outcome.retry_after, page.policy.max_retry_after)
+        retry.record(lease, outcome, suspected=suspected)
+        if lease.probed:
+            self._dispatch.note_failed_probe(lease)
+        if lease.session:
+            admission.sessions.failed(lease.session, lease, outcome)
+        if site.tier and admission.tiers.failed(lease, outcome, now):
+            self._evidence.forget(site)
+
+        assert page.stall
+        page.stall.fail(lease.started)
+        if page.attempts[-1].charged and outcome.sign in ANSWERED:
+            self._patience.progress(now, served=False)  # pages are ending, if badly
+        else:
+            self._patience.failed(site, outcome, lease.started, now)
+        if page.is_robots and retry.robots_is_forbidden(lease):
+            return Verdict.DELIVER
+        return Verdict.RETRY
+
+    def _blocked_by_redirect(
+        self, origin: Lease, hop: Lease, outcome: Outcome, now: float
+    ) -> Verdict:
+        """The verdict belongs to the route that was redirected, if the page's retry is not."""
+        trail = retry.trail_of(hop.page)
+        trail.accusations = [Accusation(origin, outcome)]
+        trail.not_before = now + min(outcome.retry_after or 0, hop.page.policy.max_retry_after)
+        retry.record(origin, outcome, suspected=True)
+        hop.page.redirected_by = None
+        return Verdict.RESTART
+
+    def _own_request_ended(self, lease: Lease, outcome: Outcome, now: float) -> Verdict:
+        page, site, answer = lease.page, lease.site, lease.answer
+        checks_route = page.via in site.answers.controlled
+        self._dispatch.control_ended(page)
+        is_served = outcome.sign is Sign.SERVED
+        if checks_route:
+            self.checks.control_ended(lease, answer if is_served else None, now)
+        if (
+            is_served
+            and answer
+            and not (
+                answer.odd or site.answers.is_lie(answer) or (lease.is_stale and not lease.probed)
+            )
+        ):
+            self._admission.paces.accepted(lease, now)
+            self._served(lease, now, is_ordinary=True)
+        elif is_served or outcome.sign is Sign.NOTHING:
+            if not checks_route and not lease.is_stale:
+                site.answers.drop_control()  # it is no longer a page that can be relied on
+        else:
+            self._failed(lease, outcome, now)
+            if page.purpose is Purpose.SCOUT and outcome.sign is not Sign.OVERDUE:
+                self._dispatch.scout(lease, now)
+        return Verdict.DELIVER
+
+    def _check_route(self, site: Site, lease: Lease, now: float) -> None:
+        site.answers.controlled.add(lease.proxy.label)
+        self._dispatch.send_control(site, lease.page.policy, now, via=lease.proxy.label)
+
+    def _judged(self, held: Withheld, verdict: Verdict, now: float) -> None:
+        lease = held.lease
+        if verdict is Verdict.DELIVER:
+            self._served(lease, now, is_ordinary=False)
+        else:
+            outcome, trail = doubt_of(held.outcome, held.answer), retry.trail_of(lease.page)
+            trail.accusations.append(Accusation(lease, outcome))
+            trail.opinions += 1
+            retry.record(lease, outcome, suspected=False)
+            if lease.site.tier and self._admission.tiers.failed(lease, outcome, now):
+                self._evidence.forget(lease.site)
+        self._dispatch.room.stir(lease.site)
+        self._events.append(Judged(lease.page, verdict))

@@ -1,0 +1,1 @@
+"""A page across its attempts: its leases, its retries and its waiting."""

@@ -1,0 +1,266 @@
+"""What ends a wait: for a page, for a site, and for the crawl. docs/policy.md has the table."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+
+from ..events import ALL_DISABLED, OUTAGE, GiveUp, Hopeless, Notice, PoolEvent, Reason
+from ..health.registry import Registry
+from ..outcome import Outcome, Sign
+from ..policy import Policy
+from ..records import Breaker, Proxy, Site
+from ..selection.rings import Rings
+from ..states import Cause, State
+from .lease import Lack
+from .page import Page, Purpose
+from .stall import Stall
+from .waiting import Lane, WaitingRoom
+
+# Shorter limits, for what waiting is unlikely to mend.
+GONE_SECONDS = 60.0  # a site that has never answered, or the proxies that robots.txt has yet to try
+SPENT_ACCOUNT_SECONDS = 90.0
+WARN_AFTER = 30.0
+RECHECK = 0.25  # while the last probes are out
+
+
+class Patience:
+    def __init__(
+        self,
+        registry: Registry,
+        room: WaitingRoom,
+        policy: Policy,
+        events: list[PoolEvent],
+        rings_of: Callable[[Page], Rings],
+        give_up: Callable[[Page, GiveUp, float], None],
+    ) -> None:
+        self._registry, self._room, self._policy, self._events = registry, room, policy, events
+        self._rings_of, self._give_up = rings_of, give_up
+        self.crawl = Stall()
+        self.served_at = -math.inf
+        self._latest: tuple[Site, Outcome] | None = None
+        self._refused_logins_since: float | None = None
+        self._is_over = False
+        self._crawl_alarm = math.inf
+        self._alarms: list[tuple[float, int, Lane]] = []
+        self._order = itertools.count()
+
+    @property
+    def next_deadline(self) -> float | None:
+        due = min(self._alarms[0][0] if self._alarms else math.inf, self._crawl_alarm)
+        return due if due < math.inf and self._room.lanes else None
+
+    def progress(self, now: float, *, served: bool) -> None:
+        if self.crawl.since is not None:
+            self.crawl.progress()
+            self._refused_logins_since, self._crawl_alarm = None, math.inf
+        if served:
+            self.served_at = now
+
+    def failed(self, site: Site, outcome: Outcome, sent_at: float, now: float) -> None:
+        self.crawl.fail(sent_at)
+        self._latest, self._crawl_alarm = (site, outcome), now
+        if outcome.cause is not Cause.AUTH:
+            return
+        if self._refused_logins_since is None and (count := self._refused_logins()):
+            self._refused_logins_since = now
+            self._warn(
+                f"All {count} proxies that had worked now refuse their login ({outcome.evidence}). "
+                f"Is the account spent? Unless that passes, {self._ending(SPENT_ACCOUNT_SECONDS)}"
+            )
+
+    def watch(self, lane: Lane, page: Page, now: float) -> None:
+        """A page has joined a lane."""
+        self._set_alarm(lane, now if lane.alarm == math.inf else now + page.policy.max_wait)
+
+    def advance(self, now: float) -> None:
+        while self._alarms and self._alarms[0][0] <= now:
+            time, _, lane = heapq.heappop(self._alarms)
+            if lane.alarm == time:
+                lane.alarm = math.inf
+                if lane:
+                    self._review(lane, now)
+        if self._crawl_alarm <= now and self.crawl.demand and not self._is_over:
+            self._review_crawl(now)
+
+    def _set_alarm(self, lane: Lane, time: float) -> None:
+        if time < lane.alarm:
+            lane.alarm = time
+            heapq.heappush(self._alarms, (time, next(self._order), lane))
+            if len(self._alarms) > 4 * len(self._room.lanes) + 64:
+                self._alarms = [
+                    each for each in self._alarms if each[2] and each[2].alarm == each[0]
+                ]
+                heapq.heapify(self._alarms)
+
+    # Pages and sites
+
+    def _review(self, lane: Lane, now: float) -> None:
+        pages = [page for page in lane if page.purpose is Purpose.WORK]
+        if not (pages and lane.block and (stall := pages[0].stall)):
+            return
+        site, lack, policy = self._registry.site(pages[0].site), lane.block.lack, pages[0].policy
+        # What it waits for can change without the lane's knowing, so it is looked at now and then.
+        due = now + min(max(policy.max_wait, RECHECK), policy.cooldown)
+        if lack is Lack.OWN_EXIT and stall.is_news("exit") and self.crawl.is_news("exit"):
+            self._events.append(Notice(_NO_EXIT.format(site=site.site)))
+        if lack.is_queueing:
+            self._set_alarm(lane, due)
+            return
+        stall.begin(now)
+        if self.crawl.since is None and not self._registry.leases:
+            self.crawl.begin(now)
+        self._crawl_alarm = now
+        limit, verdict = self._limit(pages[0], site, lack)
+        self._warn_of_stall(site, stall, lack, limit, pages[0], now)
+        for page in pages:
+            assert stall.since is not None
+            # The pages of a failing site share one wait, or a long queue of them would never end.
+            since = max(stall.since, page.waiting_since) if lack is Lack.ENDPOINT else stall.since
+            deadline = since + min(page.policy.max_wait, limit)
+            if now < deadline:
+                due = min(due, deadline)
+            elif limit >= page.policy.max_wait and self._closes_first(page, deadline):
+                continue
+            elif not self._has_had_last_probe(stall, [page], now):
+                due = min(due, now + RECHECK)
+            else:
+                waited = f"gave up after {now - since:.1f}s of waiting for {lack.value}"
+                reason = verdict if verdict and limit <= page.policy.max_wait else None
+                reason = reason or GiveUp(Reason.WAIT, waited)
+                if not page.is_robots and stall.is_news("gave up"):
+                    self._warn(f"Giving up the pages of {site.site}: {reason.message}{_last(site)}")
+                self._give_up(page, reason, now)
+        self._set_alarm(lane, due)
+
+    def _limit(self, page: Page, site: Site, lack: Lack) -> tuple[float, GiveUp | None]:
+        """A limit below max_wait, where the evidence says that waiting will not help."""
+        last = site.doubt.last
+        if page.trail and page.trail.refused_by:
+            return GONE_SECONDS, None
+        if last is None or lack is Lack.ENDPOINT:
+            return math.inf, None
+        refused_login = last.cause is Cause.AUTH and lack is Lack.ROUTE and not site.servers
+        if last.sign is Sign.DENIED or refused_login:
+            message = "the proxies refuse this site, which is their provider's policy"
+            all_asked = lack is Lack.ROUTE and not site.servers
+            limit = 2 * page.policy.cooldown if all_asked else GONE_SECONDS
+            return limit, GiveUp(Reason.CANNOT_CARRY, message)
+        if not site.has_answered and self.served_at > -math.inf:
+            message = "the site has never answered, though the same proxies serve other sites"
+            return GONE_SECONDS, GiveUp(Reason.WAIT, message)
+        return math.inf, None
+
+    def _closes_first(self, page: Page, deadline: float) -> bool:
+        """With nothing else going on, the crawl closes and keeps its pages."""
+        return 0 < self._policy.max_outage <= page.policy.max_wait and self.served_at < deadline
+
+    def _warn_of_stall(
+        self, site: Site, stall: Stall, lack: Lack, limit: float, page: Page, now: float
+    ) -> None:
+        patience = min(page.policy.max_wait, self._policy.max_outage or math.inf)
+        seconds = stall.seconds(now)
+        if limit < patience or seconds < min(WARN_AFTER, patience / 2) or not site.doubt.last:
+            return
+        if (self.crawl if lack is Lack.ENDPOINT else stall).is_news("stalled"):
+            self._warn(
+                f"Nothing has come from {site.site} for {seconds:.0f}s, and its pages are waiting "
+                f"for {lack.value}{_last(site)}. Probes go on. The pages are given up after "
+                f"{page.policy.max_wait:g}s (max_wait); if no other site has work, "
+                f"{self._ending(self._policy.max_outage)}"
+            )
+
+    # The crawl
+
+    def _review_crawl(self, now: float) -> None:
+        self._crawl_alarm = math.inf
+        registry, stall = self._registry, self.crawl
+        if registry.out_of_service[State.DISABLED] == len(registry.endpoints):
+            self._close(ALL_DISABLED, "every proxy is disabled")
+            return
+        if stall.since is None or not self._policy.max_outage:
+            return
+        deadline = stall.since + self._policy.max_outage
+        why = f"nothing could be fetched for {self._policy.max_outage:g}s (max_outage)"
+        if self._refused_logins_since is not None and self._refused_logins():
+            deadline = min(deadline, self._refused_logins_since + SPENT_ACCOUNT_SECONDS)
+            why = "every proxy that had worked refuses its login"
+        if now < deadline:
+            self._crawl_alarm = deadline
+            return
+        firsts = [next(iter(lane)) for lane in self._room.lanes.values()]
+        queueing = any(block.lack in (Lack.PACE, Lack.OWN_EXIT) for block in self._room.blocks)
+        if queueing or not self._has_had_last_probe(stall, firsts, now):
+            self._crawl_alarm = now + RECHECK
+            return
+        if self._latest:
+            why += f"; the latest was {self._latest[0].site}{_last(self._latest[0])}"
+        self._close(OUTAGE, why)
+
+    def _refused_logins(self) -> int:
+        """How many endpoints had worked, if all of those are now out for their login."""
+        if not self._registry.out_of_service.total():
+            return 0
+        count = 0
+        for proxy in self._registry.proxies.values():
+            if proxy.answered and proxy.listed:
+                if proxy.state is State.ELIGIBLE or proxy.history[-1].cause is not Cause.AUTH:
+                    return 0
+                count += 1
+        return count
+
+    def _close(self, reason: str, why: str) -> None:
+        self._is_over = True
+        self._events.append(Hopeless(reason, why))
+
+    def _ending(self, seconds: float) -> str:
+        if not self._policy.max_outage:
+            return "the spider stays open (max_outage is 0)"
+        return f"the spider closes after {min(seconds, self._policy.max_outage):g}s"
+
+    def _warn(self, text: str) -> None:
+        self._events.append(Notice(text, warning=True))
+
+    # The last probe
+
+    def _has_had_last_probe(self, stall: Stall, pages: list[Page], now: float) -> bool:
+        """Call for the last probes, and say whether they have failed."""
+        threshold = self._policy.failure_threshold
+        if not stall.last_call:
+            stall.last_call = True
+            due = [each for page in pages for each in self._in_the_way(page, now)[:threshold]]
+            for breaker in due:
+                self._registry.hasten(breaker, now)
+            if due:
+                return False
+        # On a long list there is always one more endpoint to try.
+        return not stall.in_flight or stall.failures > 2 * threshold * max(len(pages), 1)
+
+    def _in_the_way(self, page: Page, now: float) -> list[Breaker]:
+        """The cooling breakers that block a page, the likeliest to have recovered first."""
+        site = self._registry.site(page.site)
+        proxies = self._rings_of(page).recorded
+        proxies.sort(key=lambda proxy: (site.servers.get(proxy, 0), proxy.answered), reverse=True)
+        found: list[Breaker] = [site]
+        for proxy in proxies[: 4 * self._policy.failure_threshold]:
+            found += [proxy, *filter(None, [site.routes.get(proxy.label)])]
+        return [each for each in found if _may_hasten(each, page.policy, now)]
+
+
+def _may_hasten(breaker: Breaker | Proxy, policy: Policy, now: float) -> bool:
+    # A failure within the shortest pause will do as the last probe.
+    recent = now - breaker.cooled_at < policy.cooldown
+    return breaker.state is State.COOLING and not (breaker.imposed or recent)
+
+
+def _last(site: Site) -> str:
+    last = site.doubt.last
+    return f" ({last.cause}: {last.evidence})" if last else ""
+
+
+_NO_EXIT = (
+    "Sessions at {site} are waiting, since each proxy already has one (session_exclusive). "
+    "Call release_session() when a session is done, or add proxies"
+)

@@ -1,0 +1,111 @@
+"""What a failure costs a page, and whether and when it may be sent again."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..events import GiveUp, Reason
+from ..health.evidence import SILENT
+from ..health.suspicion import CLEAR
+from ..outcome import ERROR_STATUSES, Attempt, Outcome, Reach, Sign
+from ..records import Site
+from .lease import Lease
+from .page import Page, Trail
+
+REMEMBERED_ENDPOINTS = 20
+# Even with no time to wait, a page may pass over a few proxies that fail at once.
+MIN_FREE_SECONDS = 1.0
+# A robots.txt that is refused to all means no rules, so this many proxies are asked for it.
+ROBOTS_WITNESSES = 20
+
+
+def trail_of(page: Page) -> Trail:
+    page.trail = page.trail or Trail()
+    return page.trail
+
+
+def record(lease: Lease, outcome: Outcome, *, suspected: bool) -> None:
+    """Enter a failed attempt. It is charged only if the evidence points at the page."""
+    page, site, label = lease.page, lease.site, lease.proxy.label
+    trail = trail_of(page)
+    refund(page, site)
+    if site.last_served > trail.last_serial:
+        trail.uncompared = 0
+    trail.tried = [*(each for each in trail.tried[-REMEMBERED_ENDPOINTS:] if each != label), label]
+    trail.last, trail.last_serial, trail.suspected = outcome, lease.serial, suspected
+    trail.failures += suspected
+    trail.uncompared += suspected
+    trail.cuts += outcome.sign is Sign.OVERDUE and not lease.trial
+    charged = suspected and not _chance_explains(page, trail, site, outcome)
+    seconds = round(lease.elapsed, 3)
+    page.attempts.append(
+        Attempt(label, outcome.cause, outcome.phase, outcome.evidence, seconds, charged)
+    )
+
+
+def _chance_explains(page: Page, trail: Trail, site: Site, outcome: Outcome) -> bool:
+    """Where good pages often fail, a page is not given up on a run of bad luck."""
+    if page.charged + 1 >= page.policy.max_attempts:
+        return trail.failures < page.policy.max_attempts * site.noise.dilution()
+    if outcome.sign in ERROR_STATUSES and not page.error_retries:
+        # Scrapy allows half as many attempts, so each has to say twice as much.
+        dilution = site.noise.dilution(CLEAR**2, error_statuses=True)
+        return trail.failures < round((page.charged + 1) * dilution)
+    return False
+
+
+def refund(page: Page, site: Site) -> None:
+    """Failures that turned out to be the start of an outage were not the page's."""
+    if (trail := page.trail) and trail.outages != site.doubt.outages:
+        if trail.uncompared:
+            keep = len(page.attempts) - trail.uncompared
+            page.attempts[keep:] = [replace(each, charged=False) for each in page.attempts[keep:]]
+            trail.failures -= trail.uncompared
+        trail.outages, trail.uncompared, trail.suspected = site.doubt.outages, 0, False
+
+
+def obstacle(page: Page) -> GiveUp | None:
+    """Why the page may not be sent again, if it may not."""
+    policy, last = page.policy, page.trail and page.trail.last
+    if not page.may_retry:
+        return GiveUp(Reason.ATTEMPTS, "dont_retry is set")
+    if (not last or last.reach is Reach.SITE) and not page.repeatable:
+        message = "the request may have been delivered; set retry_unsafe to send it again"
+        return GiveUp(Reason.ATTEMPTS, message)
+    if page.charged >= policy.max_attempts:
+        return exhausted(page)
+    # After a cut it gets one more attempt, which has no short deadline.
+    if page.spent > max(policy.max_wait, MIN_FREE_SECONDS) and not (
+        last and last.sign is Sign.OVERDUE
+    ):
+        return GiveUp(Reason.WAIT, f"max_wait ({policy.max_wait:g}s) is spent")
+    return None
+
+
+def exhausted(page: Page) -> GiveUp:
+    return GiveUp(Reason.ATTEMPTS, f"max_attempts ({page.policy.max_attempts}) is spent")
+
+
+def robots_is_forbidden(lease: Lease) -> bool:
+    witnesses = len(trail_of(lease.page).refused_by)
+    return witnesses >= min(ROBOTS_WITNESSES, lease.rings.size) and not lease.endpoint.rotating
+
+
+def needs_comparison(page: Page, site: Site) -> bool:
+    """Whether its next attempt should wait until the site has served something else.
+
+    Otherwise a page could spend all its attempts within the first second of an outage.
+    """
+    trail = page.trail
+    if not (trail and trail.last and trail.suspected) or trail.failures < 2:
+        return False
+    if site.last_served > trail.last_serial or site.doubt.trouble or not site.window:
+        return False
+    sign = trail.last.sign
+    if sign is Sign.PAGE_ERROR and not (site.servers or page.is_robots):
+        return False
+    is_last = page.charged + 1 >= page.policy.max_attempts or (
+        sign in ERROR_STATUSES and not (page.error_retries or page.is_robots)
+    )
+    unanswered = sign in SILENT or (page.is_robots and sign in ERROR_STATUSES)
+    return is_last or (unanswered and trail.uncompared >= page.policy.failure_threshold)

@@ -1,0 +1,1 @@
+"""Which endpoint goes next, and when."""

@@ -1,0 +1,257 @@
+"""When may it go? The earliest start, for each site, route and account.
+
+A lease may sit in Scrapy's queue for long. A gate therefore lends one turn at a time, and times the
+next from the moment that this one departs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import TYPE_CHECKING
+
+from ..events import PaceLearned, PoolEvent, SlotBound
+from ..outcome import Outcome, Quota, Sign
+from ..policy import Policy
+from .learning import LearnedRate
+from .quota import Allowance, SharedCounter
+
+if TYPE_CHECKING:
+    from ..pages.lease import Lease
+    from ..records import Proxy, Site
+
+RECENT = 48  # successes, from which the rate achieved is taken
+ROUTE_SLACK = 0.9  # or the routes' gates, and not the site's, would set the pace
+POLL = 0.05  # the soonest that a gate whose turn is lent is looked at again
+FREE_MISSES = 50  # failures in a row, beyond which a site is asked ever more slowly
+SLOT_BOUND_AFTER = 20
+
+
+class Gate:
+    __slots__ = ("allowance", "is_lent", "last", "refusals")
+
+    def __init__(self) -> None:
+        self.last = -math.inf
+        self.is_lent = False
+        self.refusals = 0  # in a row
+        self.allowance: Allowance | None = None
+
+    def ready_at(self, gap: float, in_use: int, now: float) -> float:
+        ready = self.allowance.ready_at(in_use, now) if self.allowance else -math.inf
+        if gap:
+            ready = max(ready, now + max(gap, POLL) if self.is_lent else self.last + gap)
+        return ready
+
+
+class AccountPace:
+    __slots__ = ("gate", "learned", "recent")
+
+    def __init__(self) -> None:
+        self.gate = Gate()
+        self.learned: LearnedRate | None = None
+        self.recent: deque[tuple[float, str]] = deque(maxlen=RECENT)
+
+    @property
+    def rate(self) -> float | None:
+        return self.learned.rate if self.learned else None
+
+    def achieved(self, now: float) -> float:
+        return len(self.recent) / max(now - self.recent[0][0], 0.001) if self.recent else 0.0
+
+
+class SitePace(AccountPace):
+    __slots__ = ("counter", "prune_at", "routes", "slot_bound", "spread", "workers")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.routes: dict[str, Gate] = {}
+        self.prune_at = 64
+        self.spread = 1  # the number of routes that share the learned rate
+        self.workers = 1  # the number of processes that share every limit
+        self.counter: SharedCounter | None = None
+        self.slot_bound = 0
+
+
+class Paces:
+    def __init__(self, events: list[PoolEvent]) -> None:
+        self._events = events
+        self.workers = 1  # processes that share each account's limit
+        self.cuts = 0  # a lease issued before the latest must be looked at again
+
+    # The earliest start
+
+    def site_ready_at(self, site: Site, policy: Policy, now: float) -> float:
+        return site.pace.gate.ready_at(self._site_gap(site, policy), len(site.leases), now)
+
+    def route_ready_at(self, site: Site, proxy: Proxy, policy: Policy, now: float) -> float:
+        ready = -math.inf
+        if proxy.pace:
+            ready = proxy.pace.gate.ready_at(self._account_gap(proxy), 0, now)
+        if site.pace.routes or policy.route_concurrency:
+            in_use = site.in_use.get(proxy.label, 0)
+            if 0 < policy.route_concurrency <= in_use:
+                return math.inf
+            if gate := site.pace.routes.get(proxy.label):
+                ready = max(ready, gate.ready_at(self._route_gap(site, proxy, policy), in_use, now))
+        return ready
+
+    def _site_gap(self, site: Site, policy: Policy) -> float:
+        pace, misses = site.pace, site.doubt.misses - FREE_MISSES
+        gap = pace.workers / rate if (rate := pace.rate) else 0.0
+        if misses > 0 and site.doubt.trouble:  # or a long list would be thrown at a closed door
+            return max(gap, policy.cooldown * min(misses / (2 * FREE_MISSES), 1.0))
+        return gap
+
+    def _route_gap(self, site: Site, proxy: Proxy, policy: Policy) -> float:
+        pace, gap = site.pace, policy.route_delay
+        if (rate := pace.rate) and not proxy.endpoint.rotating:
+            gap = max(gap, ROUTE_SLACK * pace.spread / rate)
+        return gap * pace.workers
+
+    def _account_gap(self, proxy: Proxy) -> float:
+        learned = proxy.pace.rate if proxy.pace else None
+        return self.workers / min(proxy.endpoint.max_rate or math.inf, learned or math.inf)
+
+    # Taking a turn
+
+    def lend(self, lease: Lease, now: float) -> None:
+        site, proxy, policy = lease.site, lease.proxy, lease.page.policy
+        lease.pace_cuts = self.cuts
+        if site.pace.learned or site.doubt.trouble:
+            lease.gates += (site.pace.gate,) if self._site_gap(site, policy) else ()
+        if policy.route_delay or (site.pace.rate and not proxy.endpoint.rotating):
+            lease.gates += (self._route_gate(lease, now),)
+        if proxy.endpoint.max_rate or (proxy.pace and proxy.pace.rate):
+            proxy.pace = proxy.pace or AccountPace()
+            lease.gates += (proxy.pace.gate,)
+        for gate in lease.gates:
+            gate.is_lent = True
+
+    def depart(self, lease: Lease, now: float) -> None:
+        for gate in lease.gates:
+            gate.last = now
+        self.give_back(lease)
+        pace = lease.site.pace
+        if pace.slot_bound < SLOT_BOUND_AFTER:
+            queued = now - lease.issued > 2 * POLL
+            pace.slot_bound = pace.slot_bound + 1 if queued else max(0, pace.slot_bound - 1)
+            if pace.slot_bound == SLOT_BOUND_AFTER:
+                self._events.append(SlotBound(lease.site.site))
+
+    def give_back(self, lease: Lease) -> None:
+        for gate in lease.gates:
+            gate.is_lent = False
+        lease.gates = ()
+
+    def hold_route(self, site: Site, label: str, until: float) -> None:
+        """Another process has the route's turn."""
+        site.pace.routes.setdefault(label, Gate()).allowance = Allowance.spent(until)
+
+    def _route_gate(self, lease: Lease, now: float) -> Gate:
+        pace = lease.site.pace
+        if (gate := pace.routes.get(lease.proxy.label)) is None:
+            if len(pace.routes) >= pace.prune_at:
+                gap = self._route_gap(lease.site, lease.proxy, lease.page.policy)
+                pace.routes = {
+                    label: each
+                    for label, each in pace.routes.items()
+                    if each.ready_at(gap, 0, now) > now or label in lease.site.in_use
+                }
+                pace.prune_at = 2 * len(pace.routes) + 64
+            gate = pace.routes[lease.proxy.label] = Gate()
+        return gate
+
+    # Learning
+
+    def accepted(self, lease: Lease, now: float) -> None:
+        site, proxy = lease.site, lease.proxy
+        for pace, key in ((site.pace, site.key), (proxy.pace, proxy.key)):
+            if pace is None:
+                continue
+            pace.recent.append((lease.started, proxy.label))
+            if pace.learned:
+                was_paced = pace.learned.rate
+                pace.learned.accepted(pace.achieved(now))
+                if was_paced and not pace.learned.rate:
+                    self._events.append(PaceLearned(key, None))
+        if site.pace.routes and (gate := site.pace.routes.get(proxy.label)):
+            gate.refusals = 0
+
+    def refused(self, lease: Lease, outcome: Outcome, latest_serial: int, now: float) -> bool:
+        """Learn from a refusal. Returns whether our own speed explains it."""
+        site, proxy, page = lease.site, lease.proxy, lease.page
+        pace: AccountPace
+        if not page.policy.learn_pace:
+            return False
+        if outcome.sign is Sign.PROXY_BUSY:
+            pace = proxy.pace = proxy.pace or AccountPace()
+            gate, key, patience = pace.gate, proxy.key, page.policy.failure_threshold
+            if pace.recent and pace.recent[-1][0] > gate.last - 1 / (pace.rate or math.inf):
+                gate.refusals = 0
+        elif outcome.sign is Sign.THROTTLED and (proxy in site.servers or proxy.endpoint.rotating):
+            pace, key, patience = site.pace, site.key, 1
+            gate = self._route_gate(lease, now)
+        else:
+            return False
+        learned = pace.learned = pace.learned or LearnedRate()
+        if learned.explains(lease.serial):
+            return True
+        gate.refusals += 1
+        if gate.refusals > patience:  # slowing down has not helped this route
+            if gate.refusals > page.policy.failure_threshold:
+                learned.penalised()
+            return False
+        if page.trail and page.trail.throttled and pace is site.pace:
+            return False  # the page itself may be the trouble
+
+        before = learned.rate
+        if (outcome.retry_after or 0) > page.policy.cooldown:
+            assert outcome.retry_after
+            wait = min(outcome.retry_after, page.policy.max_retry_after)
+            learned.told_to_wait(latest_serial, now, wait)
+        elif not learned.refused(latest_serial, self._sending(lease, pace, now)):
+            if before and not learned.rate:
+                self._events.append(PaceLearned(key, None))
+            return False
+        if learned.rate:
+            self.cuts += 1
+            self._events.append(PaceLearned(key, learned.rate))
+            if pace is site.pace:
+                self._spread(lease, now, is_new=not before)
+        return True
+
+    def _sending(self, lease: Lease, pace: AccountPace, now: float) -> float:
+        if len(pace.recent) > 2:
+            return pace.achieved(now) * lease.site.pace.workers
+        median = lease.site.latencies[lease.page.renders].median
+        return (lease.proxy.in_flight + 1) / (median or 1.0)
+
+    def _spread(self, lease: Lease, now: float, *, is_new: bool) -> None:
+        pace = lease.site.pace
+        labels = dict.fromkeys(label for _, label in pace.recent)
+        pace.spread = max(len(labels), 1)
+        if is_new:  # any of them may have been used just now
+            for label in (*labels, *lease.site.in_use):
+                gate = pace.routes.setdefault(label, Gate())
+                gate.last = now
+        pace.gate.last = now
+
+    def adopt(self, pace: AccountPace, rate: float | None) -> None:
+        pace.learned = pace.learned or LearnedRate()
+        pace.learned.adopt(rate)
+        self.cuts += 1
+
+    def read_quota(self, lease: Lease, quota: Quota, now: float) -> None:
+        policy, pace = lease.page.policy, lease.site.pace
+        if not policy.learn_pace:
+            return
+        until = now + min(quota.reset, policy.max_retry_after)
+        pace.counter = pace.counter or SharedCounter()
+        gates = [] if lease.endpoint.rotating else [self._route_gate(lease, now)]
+        if pace.counter.is_shared(quota.remaining, until, lease):
+            gates.append(pace.gate)
+        else:
+            pace.gate.allowance = None
+        for gate in gates:
+            gate.allowance = gate.allowance or Allowance()
+            gate.allowance.update(quota, until, lease.serial)

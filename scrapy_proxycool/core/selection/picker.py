@@ -1,0 +1,256 @@
+"""Who goes next: a filter, and then the rank."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container
+
+from ..pages.lease import Block, Lack, Wait
+from ..pages.page import Page, Purpose
+from ..records import Breaker, Proxy, Site, Standing
+from ..states import UNLIMITED, State
+from .pace import Paces
+from .rank import earns_turn
+from .rings import Ring, Rings
+from .sessions import Session
+
+CANDIDATES = 16  # that suit, after which the best of them goes
+WALK = 256  # that do not, after which a short cut is looked for
+RECHECK = 1.0  # seconds, for a page that waits for an endpoint which other sites keep busy
+
+
+class Picker:
+    """One search for an endpoint, which notes what stood in its way."""
+
+    __slots__ = (
+        "_avoid",
+        "_lacks",
+        "_lenient",
+        "_may_probe",
+        "_now",
+        "_paces",
+        "_page",
+        "_passed_over",
+        "_probes",
+        "_rings",
+        "_session",
+        "_site",
+        "_soonest",
+        "is_busy",
+    )
+
+    def __init__(
+        self,
+        page: Page,
+        site: Site,
+        rings: Rings,
+        paces: Paces,
+        session: Session | None,
+        now: float,
+        may_probe: bool,
+    ) -> None:
+        self._page, self._site, self._rings, self._paces = page, site, rings, paces
+        self._session, self._now, self._may_probe = session, now, may_probe
+        self._avoid: Container[str] = ()
+        self._lenient = False  # suspects will do
+        self._probes = Standing.WORKING  # the worst standing whose route may be probed
+        self._passed_over = False
+        self._lacks: tuple[Lack, ...] = ()
+        self._soonest = math.inf
+        self.is_busy = False  # some endpoint is in service, and will be free
+
+    def pick(self, budget: Standing) -> Proxy | None:
+        """`budget` is the worst standing that may be tried while a working endpoint is free."""
+        page, site = self._page, self._site
+        tried = page.trail.tried if page.trail else []
+        if page.purpose is Purpose.SCOUT:
+            return self._trial(Standing.UNTRIED)
+        in_doubt = site.doubt.trouble or site.state is not State.ELIGIBLE
+        if tried or in_doubt or page.purpose is Purpose.CONTROL:
+            # A failure here should mean something, so it goes through the surest endpoint.
+            accusers = (each.lease.proxy.label for each in site.doubt.failures)
+            self._avoid = {*tried, *site.doubt.witnesses, *accusers}
+            proxy = self._latest_server()
+        else:
+            proxy = self._to_vouch_for() if site.answers.withheld else None
+            if proxy is None and self._may_probe and budget:
+                self._probes = budget
+                proxy = self._trial(budget)
+        return proxy or self._ranked() or self._second_best(tried[-1:])
+
+    def only(self, proxy: Proxy) -> Proxy | None:
+        self._lenient, self._probes = True, Standing.UNPROMISING
+        return proxy if self._suits(proxy) else None
+
+    def wait(self, label: str | None = None) -> Wait:
+        """What the page must wait for, after a search that found nothing."""
+        lack = next((each for each in Lack if each in self._lacks), Lack.ENDPOINT)
+        until = self._soonest if self._soonest < math.inf else None
+        if label is not None:
+            lack = lack if lack.is_queueing else Lack.SESSION
+            return Wait(Block(lack, self._site.site, label, self._page.lane), until)
+        if lack is Lack.ENDPOINT:
+            return Wait(Block(lack, detail=self._rings))
+        exclusive = self._session is not None and self._page.policy.session_exclusive
+        detail = (self._rings, exclusive, self._page.is_robots)
+        recheck = self._now + RECHECK if self.is_busy else None
+        return Wait(Block(lack, self._site.site, detail=detail), until or recheck)
+
+    def _second_best(self, last_tried: list[str]) -> Proxy | None:
+        """Lower the bar a step at a time."""
+        self._avoid = last_tried
+        if self._passed_over and (proxy := self._ranked()):
+            return proxy
+        if self._page.purpose is Purpose.WORK and (proxy := self._trial(Standing.UNTRIED)):
+            return proxy
+        self._lenient, self._probes = True, Standing.UNPROMISING
+        for self._avoid in (last_tried, ()) if last_tried else ((),):
+            proxy = self._ranked() if self._passed_over else None
+            if proxy := proxy or self._trial(Standing.UNPROMISING):
+                return proxy
+        return None
+
+    # The filter
+
+    def _suits(self, proxy: Proxy) -> bool:
+        page, site, label = self._page, self._site, proxy.label
+        route = site.routes.get(label) if site.routes else None
+        if route is not None and (route.load >= route.window or not self._may_take(route)):
+            self.is_busy |= bool(route.window)
+            return self._note(Lack.ROUTE)
+        limit = proxy.endpoint.max_concurrency or UNLIMITED
+        if proxy.load >= proxy.window or proxy.in_flight >= limit or not self._may_take(proxy):
+            self.is_busy |= bool(proxy.window)
+            return False
+        if self._is_barred(proxy):
+            return False
+        if (ready := self._paces.route_ready_at(site, proxy, page.policy, self._now)) > self._now:
+            self.is_busy, self._soonest = True, min(self._soonest, ready)
+            return self._note(Lack.PACE)
+
+        if route is not None and route.state is State.PROBE_ALLOWED:
+            standing = Standing.RETURNING if route.has_served else Standing.UNPROMISING
+            doubtful = standing > self._probes
+        else:
+            doubtful = not self._lenient and (
+                self._is_suspect(proxy, proxy)
+                or (route is not None and self._is_suspect(route, proxy))
+            )
+        if doubtful or label in self._avoid:
+            self._passed_over = True
+            return False
+        return True
+
+    def _may_take(self, breaker: Breaker) -> bool:
+        return self._may_probe or breaker.state is not State.PROBE_ALLOWED
+
+    def _is_barred(self, proxy: Proxy) -> bool:
+        page, site, label = self._page, self._site, proxy.label
+        if (
+            site.owners
+            and self._session
+            and site.owners.get(label, self._session) is not self._session
+        ):
+            self.is_busy = True
+            return not self._note(Lack.OWN_EXIT)
+        if label in site.answers.checking and page.via is None:
+            self.is_busy = True
+            return not self._note(Lack.ROUTE)
+        if page.trail and label in page.trail.refused_by and not proxy.endpoint.rotating:
+            return not self._note(Lack.ROUTE)
+        # One that has only ever failed here gets a second try once the others have had their first.
+        route = site.routes.get(label) if not proxy.is_credible else None
+        if route and route.suspicion and site.leases and self._lenient:
+            return not self._note(Lack.ROUTE)
+        return False
+
+    def _is_suspect(self, breaker: Breaker, proxy: Proxy) -> bool:
+        policy, site = self._page.policy, self._site
+        if breaker is proxy and proxy.in_flight > 2:
+            # Requests are piling up on it, and none has come back for some time.
+            fair = len(site.leases) / (len(self._rings.working) or 1) + 1
+            quiet = self._now - proxy.answered_at > 2 * site.latencies[False].median > 0
+            if quiet and site.in_use.get(proxy.label, 0) > fair:
+                return True
+        suspicion = breaker.suspicion
+        if not suspicion or proxy.endpoint.rotating:
+            return False
+        has_credit = proxy.answered if breaker is proxy else proxy in site.servers
+        enough = len(suspicion.accused) >= (policy.failure_threshold if has_credit else 1)
+        return enough and self._now - suspicion.accused_at < policy.cooldown
+
+    def _note(self, lack: Lack) -> bool:
+        if lack not in self._lacks:
+            self._lacks += (lack,)
+        return False
+
+    # The order
+
+    def _ranked(self) -> Proxy | None:
+        rings, rank = self._rings, self._site.rank
+        members, best, best_place = rings.working, None, 0
+        suited = unsuited = 0
+        for step in range(len(members)):
+            place = (rank.turn + step) % len(members)
+            proxy = members[place]
+            if not self._suits(proxy):
+                unsuited += 1
+                if unsuited % WALK:
+                    continue
+                # In turn order, the endpoints further on are paced for longer still.
+                if best or self._soonest < math.inf:
+                    break
+                if unsuited == WALK and (server := self._latest_server(oldest=True)):
+                    rank.turn = place
+                    return server
+                continue
+            # A limit on each address is best met by equal shares.
+            if self._site.pace.rate or earns_turn(proxy, rank, rings.prices):
+                rank.turn = place + 1
+                return proxy
+            if best is None or proxy.score.credit > best.score.credit:
+                best, best_place = proxy, place
+            if (suited := suited + 1) == CANDIDATES:
+                break
+        if best:
+            rank.turn = best_place + 1
+            best.score.waive()
+        return best
+
+    def _latest_server(self, *, oldest: bool = False) -> Proxy | None:
+        servers = self._site.servers
+        for proxy in servers if oldest else reversed(servers):
+            if self._is_working(proxy) and self._suits(proxy):
+                return proxy
+        return None
+
+    def _to_vouch_for(self) -> Proxy | None:
+        """An endpoint whose withheld answer this page could clear, at no cost."""
+        for label, withheld in self._site.answers.withheld.items():
+            proxy = withheld[0].lease.proxy
+            if label not in self._site.in_use and self._is_working(proxy) and self._suits(proxy):
+                return proxy
+        return None
+
+    def _is_working(self, proxy: Proxy) -> bool:
+        return proxy.standing is Standing.WORKING and self._rings.kind.matches(proxy.endpoint)
+
+    def _trial(self, worst: Standing) -> Proxy | None:
+        rings = self._rings
+        for standing in range(Standing.RETURNING, worst + 1):
+            ring = rings.by_standing[standing]
+            if ring.members and (proxy := self._next_in(ring)):
+                return proxy
+            if standing == Standing.UNTRIED:
+                while rings.has_unused and (proxy := rings.draw()):
+                    if self._suits(proxy):
+                        return proxy
+        return None
+
+    def _next_in(self, ring: Ring) -> Proxy | None:
+        members = ring.members
+        for _ in range(len(members) if self._lenient else min(len(members), WALK)):
+            ring.turn = (ring.turn + 1) % len(members)
+            if self._suits(members[ring.turn]):
+                return members[ring.turn]
+        return None

@@ -1,0 +1,144 @@
+"""Keeps related requests on one endpoint, and on one exit of a gateway."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from random import Random
+
+from ..outcome import ERROR_STATUSES, Outcome, Sign
+from ..pages.lease import Lease
+from ..pages.page import Page
+from ..pages.stall import Stall
+from ..records import Breaker, Proxy, Site
+from ..states import State
+
+MAX_SESSIONS = 100_000
+IDLE_SECONDS = 300.0  # after which a session no longer keeps others off its endpoint
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    proxy: Proxy | None = None
+    id: str = ""  # fills a {session} placeholder
+    settled: bool = False  # the site has seen it, so a move matters
+    moved_from: str | None = None  # until the next request to leave has been told
+    lost: str | None = None  # why, if it had to move and may not
+    sites: list[Site] = field(default_factory=list)  # where it has its endpoint to itself
+    stall: Stall = field(default_factory=Stall)
+    in_flight: int = 0
+    used_at: float = 0.0
+
+
+class Sessions:
+    def __init__(self, random: Random, on_free: Callable[[Breaker], None]) -> None:
+        self._random = random
+        self._on_free = on_free
+        self._by_key: OrderedDict[Hashable, dict[frozenset[str], Session]] = OrderedDict()
+        self._owners: OrderedDict[Session, None] = OrderedDict()  # the longest idle first
+
+    def of(self, page: Page) -> Session:
+        by_tags = self._by_key.setdefault(page.session, {})
+        self._by_key.move_to_end(page.session)
+        if len(self._by_key) > MAX_SESSIONS:
+            self.end(next(iter(self._by_key)))
+        if page.kind.tags not in by_tags:
+            by_tags[page.kind.tags] = Session()
+        return by_tags[page.kind.tags]
+
+    def end(self, key: Hashable) -> None:
+        for session in self._by_key.pop(key, {}).values():
+            self._disown(session)
+
+    def new_id(self) -> str:
+        # Eight digits satisfy every provider's rule that we know of.
+        return str(self._random.randrange(10**7, 10**8))
+
+    def home(self, session: Session, page: Page, site: Site) -> Proxy | None:
+        """The endpoint that its pages should go to, or wait for. None if it needs another."""
+        proxy, failover = session.proxy, page.policy.session_failover
+        if proxy is None:
+            return None
+        route = site.routes.get(proxy.label)
+        if not (proxy.listed and page.kind.matches(proxy.endpoint)):
+            why = "has left the list"
+        elif proxy.state is State.DISABLED:
+            why = "is disabled"
+        elif session.settled and failover == "wait":
+            return proxy
+        elif not session.id:
+            why = "has lost its exit"
+        elif site.owners.get(proxy.label, session) is not session:
+            why = "has gone to another session"
+        elif not proxy.window or (route and not route.window):
+            why = "is cooling"
+        else:  # a probe that is free or on its way is worth the short wait
+            return proxy
+        if session.settled and failover == "fail":
+            session.lost = f"{proxy.label} {why}"
+            self._disown(session)
+        return None
+
+    def lend(self, session: Session, lease: Lease, now: float) -> None:
+        proxy, site = lease.proxy, lease.site
+        if session.proxy is not proxy or not session.id:
+            if session.settled and session.proxy:
+                session.moved_from = session.proxy.label
+            self._disown(session)
+            session.proxy, session.id, session.settled = proxy, self.new_id(), False
+        # Behind a placeholder, each session has an exit of its own anyway.
+        if lease.page.policy.session_exclusive and not proxy.endpoint.has_placeholder:
+            if proxy.label not in site.owners:
+                site.owners[proxy.label] = session
+                session.sites.append(site)
+            self._owners[session] = None
+        lease.session, lease.session_id = session, session.id
+        session.in_flight += 1
+        self._touch(session, now)
+
+    def depart(self, session: Session, lease: Lease) -> None:
+        lease.moved_from, session.moved_from = session.moved_from, None
+
+    def give_back(self, session: Session, now: float) -> None:
+        session.in_flight -= 1
+        self._touch(session, now)
+
+    def served(self, session: Session, lease: Lease) -> None:
+        session.settled |= session.id == lease.session_id
+
+    def failed(self, session: Session, lease: Lease, outcome: Outcome) -> None:
+        """Until it is settled it moves freely. Behind a gateway it moves by taking a new id."""
+        endpoint = lease.endpoint
+        if session.id != lease.session_id or outcome.sign in (*ERROR_STATUSES, Sign.PROXY_BUSY):
+            return
+        if not session.settled:
+            self._disown(session)
+            session.proxy, session.id = None, ""
+        elif endpoint.rotating and endpoint.has_placeholder:
+            session.id = "" if lease.page.policy.session_failover == "move" else session.id
+
+    @property
+    def next_deadline(self) -> float | None:
+        return next(iter(self._owners)).used_at + IDLE_SECONDS if self._owners else None
+
+    def advance(self, now: float) -> None:
+        while (deadline := self.next_deadline) is not None and deadline <= now:
+            session = next(iter(self._owners))
+            if session.in_flight or session.stall.demand:
+                self._touch(session, now)
+            else:
+                self._disown(session)
+
+    def _touch(self, session: Session, now: float) -> None:
+        session.used_at = now
+        if session in self._owners:
+            self._owners.move_to_end(session)
+
+    def _disown(self, session: Session) -> None:
+        self._owners.pop(session, None)
+        while session.sites:
+            assert session.proxy
+            site = session.sites.pop()
+            del site.owners[session.proxy.label]
+            self._on_free(site)

@@ -1,0 +1,148 @@
+"""The record in `meta` that carries a page from a request to its retry.
+
+It holds plain values only, so that any scheduler can store it. Retries and redirects copy `meta`,
+and so do users: a record is continued only by a request that proves to be its successor.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from scrapy import Request
+from scrapy.http import Response
+
+from ..classify.classifier import Reading
+from ..compat import guard
+from ..core.events import Verdict
+from ..core.outcome import Attempt
+from ..core.pool import Lease, Page
+from ..core.states import Cause, Phase
+from ..handlers.base import Handler
+
+KEY = "_proxycool"
+SET_BACK = "_proxycool_set_back"  # on a request that went straight back into the scheduler
+MAX_KEPT = 2000
+
+
+class Provenance(TypedDict):
+    endpoint: str
+    tags: list[str]
+    tier: str | None
+    attempts: int
+    causes: list[str]
+    waited: float
+    session_moved: bool
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class CrawlPage(Page):
+    """A page, with the parts of it that are Scrapy's."""
+
+    handler: Handler
+    response: Response | None = None  # the last one that was not delivered
+    origin: Request | None = None  # as it was before a redirect that may lead to a block page
+    # The rest is about the present attempt.
+    lease: Lease | None = None
+    address: str | None = None
+    reading: Reading | None = None
+    verdict: Verdict = Verdict.RETRY
+
+
+def _hops(request: Request) -> int:
+    return int(request.meta.get("retry_times", 0) + request.meta.get("redirect_times", 0))
+
+
+def take_record(request: Request) -> dict[str, Any] | None:
+    """Clear all that an earlier attempt left on the request; return the record if it is its."""
+    guard.release(request)
+    meta = request.meta
+    if SET_BACK in meta:
+        request.priority, request.dont_filter, _ = meta.pop(SET_BACK)
+    record: dict[str, Any] | None = meta.pop(KEY, None)
+    if record is None:
+        return None
+    guard.drop_proxy(request, record["proxy"])
+    if "resume" in record:
+        request.priority, request.dont_filter = record["resume"]
+        return record
+    return record if _hops(request) > record["hops"] else None
+
+
+class Records:
+    """Writes pages into `meta` and reads them back."""
+
+    def __init__(self) -> None:
+        # The evidence cannot go into meta. A retry that finds none is merely judged with less.
+        self._kept: OrderedDict[str, CrawlPage] = OrderedDict()
+
+    def is_retry(self, request: Request) -> bool:
+        """Whether this process has just sent the request round again itself."""
+        record = request.meta.get(KEY, ())
+        return "resume" in record and record["luggage"] in self._kept
+
+    def recall(self, record: dict[str, Any]) -> CrawlPage | None:
+        return self._kept.pop(record["luggage"], None)
+
+    def restore(self, page: CrawlPage, record: dict[str, Any]) -> None:
+        page.waited, page.moved = record["waited"], record["moved"]
+        attempts = [
+            Attempt(label, cause and Cause(cause), Phase(phase), *rest)
+            for label, cause, phase, *rest in record["attempts"]
+        ]
+        page.resume(attempts, record.get("failures", 0))
+
+    def save(self, page: CrawlPage, request: Request, *, keep: bool = False) -> dict[str, Any]:
+        """`keep`: another request is about to go on with the page."""
+        token = None
+        if keep and (page.trail or page.origin):
+            self._kept[token := uuid.uuid4().hex] = page
+            if len(self._kept) > MAX_KEPT:
+                self._kept.popitem(last=False)
+        lease = page.lease if page.reading else None
+        record = request.meta[KEY] = {
+            "luggage": token,
+            "url": request.url,
+            "hops": _hops(request),
+            "attempts": [_plain(attempt) for attempt in page.attempts],
+            "failures": page.failures,
+            "waited": page.waited,
+            "moved": page.moved,
+            "proxy": page.address,
+            "endpoint": lease and lease.endpoint.label,
+            "tags": sorted(lease.endpoint.tags) if lease else [],
+            "tier": lease and lease.tier,
+            "delivered": page.verdict is Verdict.DELIVER,
+        }
+        return record
+
+    def successor(self, page: CrawlPage, request: Request) -> Request:
+        """A copy for the scheduler, whose priority and filtering are put back when it returns."""
+        # It goes first, while the traffic that it will be compared with is still flowing.
+        copy = request.replace(priority=request.priority + 1, dont_filter=True)
+        copy.meta.pop("cached_response", None)
+        self.save(page, copy, keep=True)["resume"] = (request.priority, request.dont_filter)
+        return copy
+
+
+def _plain(attempt: Attempt) -> tuple[Any, ...]:
+    cause = attempt.cause and attempt.cause.value
+    rest = (attempt.evidence, attempt.seconds, attempt.charged)
+    return (attempt.endpoint, cause, attempt.phase.value, *rest)
+
+
+def provenance_of(request: Request) -> Provenance | None:
+    record = request.meta.get(KEY)
+    if not record or not record["endpoint"]:
+        return None
+    return {
+        "endpoint": record["endpoint"],
+        "tags": list(record["tags"]),
+        "tier": record.get("tier"),
+        "attempts": len(record["attempts"]) + record["delivered"],
+        "causes": [attempt[1] for attempt in record["attempts"] if attempt[1]],
+        "waited": round(record["waited"], 3),
+        "session_moved": record["moved"],
+    }
