@@ -13,7 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from random import Random
 
-from soak_spider import Soak
+from soak_spider import ADVERT, Soak
 
 from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.testing import Fault, Lab
@@ -21,7 +21,10 @@ from scrapy_proxycool.testing.lab import PASSWORD
 
 PROXIES, LISTED, SITES = 500, 450, 50
 EPISODE = 5.0  # seconds for which a proxy, a route or a site keeps one mood
-TIME_LIMIT = 3600
+SLOWEST = 10  # pages a second, below which the crawl is cut off
+MIN_PAGES = 1000
+FOOLED_PER_LIAR = 2  # at each site, since it takes a few like answers to know an advert
+STORIES = 20
 # A hit starts a little after it was sent, and ends a little after the client has abandoned it.
 SLACK = 0.25
 
@@ -44,19 +47,38 @@ SITE_FAULTS = [
     Fault.answer(429, headers={"Retry-After": "2"}),
 ]
 PAGE_FAULTS = [Fault.answer(404), Fault.answer(403), Fault.answer(500), Fault.reset()]
+LIES = {  # by proxy, for every request
+    **dict.fromkeys(range(7, PROXIES, 100), Fault.answer(200, ADVERT)),
+    **dict.fromkeys(range(57, PROXIES, 100), Fault.answer(404, b"No such customer")),
+}
+TIERS = {"cheap": range(400), "dear": range(400, PROXIES)}
+CHOOSY_SITES = (11, 12, 20)  # refuse the cheap tier in every other spell
+SPELL = 12 * EPISODE
+HIDDEN_LIMITS = {  # by site
+    1: {"requests": 4, "per": "site"},
+    2: {"requests": 1, "seconds": 5, "per": "address"},
+    3: {"requests": 20, "seconds": 5, "per": "site", "headers": "ratelimit"},
+}
+DELAYED_SITES, ROUTE_DELAY = (4, 5), 5.0
 
 
-def hostile_script(seed):
+def hostile_script(seed, hosts):
+    choosy = {hosts[site] for site in CHOOSY_SITES}
+
     def draw(chance, faults, *key):
         dice = Random(f"{seed} {key}")
         return dice.choice(faults) if dice.random() < chance else None
 
     def script(hit):
+        hit.headers.clear()  # the lab keeps every hit, and there may be a million
         episode = int(hit.start / EPISODE)
+        shuns_cheap = hit.site in choosy and hit.start // SPELL % 2 == 0
         fault = (
             draw(0.1, PROXY_FAULTS, hit.proxy, int((hit.start + hit.proxy) / EPISODE / 4))
+            or LIES.get(hit.proxy)
             or draw(0.005, SITE_FAULTS, hit.site, episode)
             or draw(0.02, ROUTE_FAULTS, hit.proxy, hit.site, episode // 4)
+            or (Fault.answer(403) if shuns_cheap and hit.proxy in TIERS["cheap"] else None)
         )
         if fault or not hit.path.startswith("/page"):
             return fault
@@ -67,17 +89,23 @@ def hostile_script(seed):
 
 
 def run(pages, seed, folder):
-    dice, (script, is_bad_page) = Random(seed), hostile_script(seed)
-    proxies, results = folder.parent / "proxies.txt", folder / "results"
-    with Lab(proxies=PROXIES, sites=SITES, latency=0.02, script=script) as lab:
+    dice, lists, results = Random(seed), folder.parent, folder / "results"
+    with Lab(proxies=PROXIES, sites=SITES, latency=0.02) as lab:
+        lab.script, is_bad_page = hostile_script(seed, lab.hosts)
 
-        def rewrite_list():
-            proxies.write_text("\n".join(dice.sample(lab.proxy_urls, LISTED)) + "\n")
+        def rewrite_lists():
+            listed, urls = dice.sample(range(PROXIES), LISTED), lab.proxy_urls
+            for tier, members in TIERS.items():
+                (lists / tier).write_text("".join(f"{urls[n]}\n" for n in listed if n in members))
 
-        rewrite_list()
+        rewrite_lists()
         settings = {
             "PROXYCOOL_PROXIES": [],
-            "PROXYCOOL_SOURCE": str(proxies),
+            "PROXYCOOL_SOURCE": [{"path": str(lists / tier), "tags": [tier]} for tier in TIERS],
+            "PROXYCOOL_TIERS": list(TIERS),
+            "PROXYCOOL_SITES": {
+                lab.hosts[site]: {"route_delay": ROUTE_DELAY} for site in DELAYED_SITES
+            },
             "PROXYCOOL_RELOAD_INTERVAL": 3,
             "PROXYCOOL_COOLDOWN": 1,
             "PROXYCOOL_MAX_COOLDOWN": 10,
@@ -91,10 +119,12 @@ def run(pages, seed, folder):
         schemes = ["https" if site % 10 == 0 else "http" for site in range(SITES)]
         sites = [lab.url("/page/", site=site, scheme=schemes[site]) for site in range(SITES)]
         crawl = lab.start(Soak, settings, pages=pages, sites=sites, results=results)
-        while lab.now() < TIME_LIMIT and not has_ended(crawl.pid):
+        while lab.now() < pages / SLOWEST + 300 and not has_ended(crawl.pid):
             lab.heal()
             lab.fail(Fault.refuse(), proxies=set(dice.sample(range(PROXIES), 10)))
-            rewrite_list()
+            for site, limit in HIDDEN_LIMITS.items():
+                lab.limit(site=site, **limit)
+            rewrite_lists()
             time.sleep(2 * EPISODE)
         crawl.wait(1)
         origin = time.monotonic() - lab.now()
@@ -121,9 +151,15 @@ def judge(pages, lab, crawl, rows, origin, folder, is_bad_page):
     ]
     doubled, probes = double_probes(lab, rows["state"], origin)
     _, cpu, memory, sockets = zip(*rows["sample"], strict=True)
+    adverts, excused = rows["advert"], first_adverts(rows["advert"])
+    failed = {number: outcome for number, outcome in rows["page"] if outcome != "ok"}
+    lost = [number for number in failed if number not in excused and not is_bad_page(number)]
     faults = {
         "pages that did not end exactly once": sum(endings[number] != 1 for number in range(pages)),
+        "good pages lost": len(lost),
         "wrong pages delivered": sum(outcome == "wrong" for _, outcome in rows["page"]),
+        "adverts delivered after a liar's first two at a site": len(adverts) - len(excused),
+        "requests sooner than route_delay allows": hasty_requests(lab),
         "requests that went direct": sum(hit.proxy is None for hit in lab.hits),
         "probes beside another": doubled,
         "passwords in the DEBUG log or on disk": sum(
@@ -134,18 +170,45 @@ def judge(pages, lab, crawl, rows, origin, folder, is_bad_page):
         "memory grew over 10% in the second half": int(memory[-1] > 1.1 * memory[4]),
         "descriptors grew over 10% in the second half": int(max(sockets) > 1.1 * max(sockets[:5])),
     }
-    errbacks = [(number, outcome) for number, outcome in rows["page"] if outcome != "ok"]
-    innocent = Counter(outcome for number, outcome in errbacks if not is_bad_page(number))
-    faults["over one good page in 1,000 reached its errback"] = int(innocent.total() > pages / 1000)
     print(f"\n{pages:,} pages in {lab.hits[-1].start:.0f} s")
     print(f"  {len(lab.hits):,} requests, of which {probes:,} were probes of an endpoint")
-    print(f"  at the errback: {len(errbacks)}, and of those not bad pages: {dict(innocent)}")
+    print(f"  {len(failed) - len(excused) - len(lost)} pages failed that no proxy could have got")
+    print(f"  {len(excused)} pages were a liar's first adverts at a site")
+    for tier in TIERS:
+        print(f"  {crawl.stats.get(f'proxycool/bytes/{tier}', 0) / 1e6:.1f} MB by the {tier} tier")
+    print(f"  {crawl.log.count(' moves to the tier ')} moves between tiers")
+    print(f"  {crawl.log.count(': paced to ')} cuts of a learned pace")
     print(f"  CPU per page: {cpu[-1] / pages * 1000:.2f} ms")
     print(f"  resident MB at each tenth: {[round(each) for each in memory]}")
     print(f"  open descriptors at each tenth: {list(sockets)}")
     for name, count in faults.items():
         print(f"  {'FAIL' if count else 'ok'}: {name}: {count}", flush=True)
+    for number in lost[:STORIES]:
+        tell_story(number, failed[number], lab)
     return not any(faults.values())
+
+
+def first_adverts(adverts):
+    pages = defaultdict(list)
+    for number, endpoint, site in adverts:
+        pages[endpoint, site].append(number)
+    return {number for own in pages.values() for number in own[:FOOLED_PER_LIAR]}
+
+
+def hasty_requests(lab):
+    delayed, starts = {lab.hosts[site] for site in DELAYED_SITES}, defaultdict(list)
+    for hit in lab.hits:
+        if hit.site in delayed:
+            starts[hit.proxy, hit.site].append(hit.start)
+    return sum(b - a < ROUTE_DELAY - SLACK for own in starts.values() for a, b in pairwise(own))
+
+
+def tell_story(number, outcome, lab):
+    print(f"\nPage {number} ended as {outcome}")
+    for hit in lab.hits:
+        if hit.path.endswith(f"/{number}"):
+            fault = hit.fault and f"{hit.fault.kind} {hit.fault.status} {hit.fault.body or ''}"
+            print(f"  {hit.start:.2f} s, proxy {hit.proxy}, {hit.site}{hit.path}: {fault or 'ok'}")
 
 
 def double_probes(lab, states, origin):
@@ -174,9 +237,11 @@ def surely_until(hit):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pages", nargs="*", type=int, default=[10_000, 100_000])
+    parser.add_argument("--pages", nargs="+", type=int, default=[10_000, 100_000])
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
+    if min(options.pages) < MIN_PAGES:
+        parser.error(f"--pages must be at least {MIN_PAGES}")
     _, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(ceiling, 8192), ceiling))
     passed = []

@@ -5,9 +5,11 @@ import time
 from pathlib import Path
 
 import scrapy
+from footprint import open_descriptors, resident_megabytes
 
-from scrapy_proxycool import signals
+from scrapy_proxycool import provenance, signals
 
+ADVERT = b"<html><title>Buy more proxies</title></html>"
 LANES = 64  # chains of pages, each of which asks for its next when one ends
 
 
@@ -22,11 +24,13 @@ class Soak(scrapy.Spider):
         for number in range(LANES):
             yield self.page(number)
 
+    def site_of(self, number):
+        return self.sites[number * 7919 % len(self.sites)]
+
     def page(self, number):
-        site = self.sites[number * 7919 % len(self.sites)]
         session = {"proxycool": {"session": number % 500}} if number % 10 == 0 else {}
         return scrapy.Request(
-            f"{site}{number}",
+            f"{self.site_of(number)}{number}",
             cb_kwargs={"number": number},
             meta=session,
             errback=self.failed,
@@ -34,19 +38,23 @@ class Soak(scrapy.Spider):
         )
 
     def parse(self, response, number):
+        if response.body == ADVERT:
+            self.write("advert", number, provenance(response)["endpoint"], self.site_of(number))
+            return self.ended(number, "advert")
         whole = f"/{number}</title>" in response.text and response.text.endswith("</html>")
         return self.ended(number, "ok" if whole else "wrong")
 
     def failed(self, failure):
         response = getattr(failure.value, "response", None)
-        outcome = failure.type.__name__ + (f" {response.status}" if response else "")
+        outcome = f"{failure.type.__name__} {response.status if response else failure.value}"
         return self.ended(failure.request.cb_kwargs["number"], outcome)
 
     def ended(self, number, outcome):
         self.write("page", number, outcome)
         self.done += 1
         if self.done % (self.pages // 10) == 0:
-            self.write("sample", self.done, time.process_time() - self.cpu, *footprint())
+            cpu = time.process_time() - self.cpu
+            self.write("sample", self.done, cpu, resident_megabytes(), open_descriptors())
         return [self.page(number + LANES)] if number + LANES < self.pages else []
 
     def changed(self, transition):
@@ -58,9 +66,3 @@ class Soak(scrapy.Spider):
 
     def closed(self, reason):
         self.file.close()
-
-
-def footprint():
-    """Resident megabytes and open descriptors, on Linux."""
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages * 4096 / 1e6, len(list(Path("/proc/self/fd").iterdir()))
