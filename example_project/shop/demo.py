@@ -4,7 +4,7 @@ import functools
 
 from scrapy_proxycool.testing import Fault, Lab
 
-SHELVES, BOOKS_PER_SHELF = 30, 20
+SHELVES, BOOKS_PER_SHELF = 24, 20
 
 
 def shop_pages():
@@ -21,10 +21,13 @@ def shop_pages():
 
 @functools.cache
 def running_lab():
-    lab = Lab(proxies=4, latency=0.1, pages=shop_pages()).__enter__()  # ends with the process
-    lab.fail(Fault.reset(), proxies=[0], start=1, until=3.5)
-    lab.fail(Fault.reject_login(), proxies=[1], start=1.5, until=2.5)
-    lab.fail(Fault.answer(403), proxies=[2], start=2, until=3)
+    lab = Lab(
+        proxies=4, sites=2, latency=0.1, pages=shop_pages()
+    ).__enter__()  # ends with the process
+    lab.fail(Fault.reset(), proxies=[0], site=0, start=1, until=3.5)
+    lab.fail(Fault.reject_login(), proxies=[1], site=0, start=1.5, until=2.5)
+    lab.fail(Fault.answer(403), proxies=[2], site=0, start=2, until=3)
+    lab.limit(2, seconds=0.5, per="address", site=1)  # 16 a second through the four proxies
     return lab
 
 
@@ -34,3 +37,4 @@ class LabUnlessProxiesAreGiven:
             lab = running_lab()
             settings.set("PROXYCOOL_PROXIES", lab.proxy_urls, "project")
             settings.set("START_URL", lab.url("/"), "project")
+            settings.set("LIMITED_URL", lab.url("/page/{}", site=1), "project")

@@ -97,6 +97,6 @@ def test_example(name, lab, tmp_path, monkeypatch):
 def test_example_project_shows_a_recovery(tmp_path):
     project = shutil.copytree(ROOT / "example_project", tmp_path / "project")
     log = run("crawl", "catalog", cwd=project).stdout
-    assert "'item_scraped_count': 631" in log
+    assert "'item_scraped_count': 505" in log
     assert "probe_allowed -> eligible" in log
     assert "ScrapyDeprecationWarning" not in log
