@@ -1,5 +1,9 @@
-"""What the plugin itself costs: CPU per request, memory and start-up, and the stores."""
+"""What the plugin itself costs: CPU per request, memory and start-up, and the stores.
 
+Use an idle Linux machine.
+"""
+
+import argparse
 import gc
 import shutil
 import socket
@@ -12,16 +16,23 @@ from functools import partial
 from random import Random
 from statistics import median
 
-from contenders import ORACLE, PLUGIN, crawl
+from cost_spider import Timed
 from scrapy.settings import Settings
 
 from scrapy_proxycool.config import Config
-from scrapy_proxycool.core.pool import Pool
-from scrapy_proxycool.core.tickets import Need
-from scrapy_proxycool.handlers.twisted import TwistedHandler
+from scrapy_proxycool.core.pool import Kind, Page, Pool
 from scrapy_proxycool.testing import Lab
 
 PAGES = 1500
+
+
+def crawl(lab, pages, settings, **arguments):
+    common = {"CONCURRENT_REQUESTS": 16, "CONCURRENT_REQUESTS_PER_DOMAIN": 16, "LOG_LEVEL": "INFO"}
+    done = lab.start(Timed, common | settings, base=lab.url("/"), pages=pages, **arguments).wait(
+        600
+    )
+    assert done.stats.get("response_received_count") == pages, done.log
+    return done.stats
 
 
 def accounts(url, count):
@@ -30,21 +41,21 @@ def accounts(url, count):
 
 def cpu(runs):
     """The crawls share one core at one time, so that any drift in its speed affects all alike."""
-    contenders = [(ORACLE, 10), (PLUGIN, 10), (PLUGIN, 100_000)]
-    rounds = []
-    with Lab(proxies=1, latency=0.02) as lab, ThreadPoolExecutor(len(contenders)) as threads:
+    sizes, rounds = (10, 100_000), []
+    with Lab(proxies=1, latency=0.02) as lab, ThreadPoolExecutor(1 + len(sizes)) as threads:
+        [url] = lab.proxy_urls
         for _ in range(runs):
-            start = partial(threads.submit, crawl, lab, SHARE_A_CORE_FROM=time.monotonic() + 8)
+            start = partial(threads.submit, crawl, lab, PAGES, together_at=time.monotonic() + 8)
             crawls = [
-                start(name, PAGES, proxies=accounts(lab.proxy_urls[0], size))
-                for name, size in contenders
+                start({"PROXYCOOL_ENABLED": False}, proxies=accounts(url, sizes[0])),
+                *(start({"PROXYCOOL_PROXIES": accounts(url, size)}) for size in sizes),
             ]
-            rounds.append([each.result().cpu / PAGES * 1e6 for each in crawls])
+            rounds.append([each.result()["cpu"] / PAGES * 1e6 for each in crawls])
     print(
         f"\nCPU per request of plain Scrapy with a proxy: {median(row[0] for row in rounds):.0f} µs"
     )
     shares = []
-    for column, (_, size) in enumerate(contenders[1:], 1):
+    for column, size in enumerate(sizes, 1):
         own = sorted(row[column] / row[0] - 1 for row in rounds)
         shares.append(median(own))
         print(
@@ -56,9 +67,11 @@ def cpu(runs):
 
 def build(settings):
     config = Config(settings, None)
-    pool = Pool(config.load_endpoints(), capacity=16, random=Random())
-    pool.admit(Need("site", config.policies.base, TwistedHandler.schemes), 0, may_probe=True)
-    pool.ledger.stirred.clear()
+    policy = config.policies.base
+    pool = Pool(config.load_endpoints(), policy, capacity=16, random=Random())
+    kind = Kind(policy.tags, carries=lambda endpoint: True)
+    lease = pool.ask(Page("127.0.0.1", "http://127.0.0.1/", policy, kind), now=0)
+    assert lease
     return config, pool
 
 
@@ -71,11 +84,11 @@ def start_up(runs):
         times = []
         for _ in range(runs):
             gc.collect()
-            started = time.perf_counter()
+            started = time.process_time()
             kept = build(settings)
-            times.append(time.perf_counter() - started)
+            times.append(time.process_time() - started)
             del kept
-        print(f"Start-up with {size:,} endpoints: {median(times):.2f} s")
+        print(f"Start-up with {size:,} endpoints: {median(times):.2f} s of CPU")
         if size == 100_000:
             tracemalloc.start()
             kept = build(settings)
@@ -111,14 +124,28 @@ def stores(runs):
                     ThreadPoolExecutor(len(times)) as threads,
                 ):
                     crawls = [
-                        threads.submit(crawl, lab, PLUGIN, 800, PROXYCOOL_STORE=each)
+                        threads.submit(crawl, lab, 800, {"PROXYCOOL_STORE": each})
                         for each in locations.values()
                     ]
                     for own, each in zip(times.values(), crawls, strict=True):
-                        own.append(each.result().seconds)
+                        own.append(each.result()["seconds"])
         finally:
             redis.terminate()
     without = median(times.pop("none"))
     print(f"\nHealthy crawl of 800 pages without a store: {without:.2f} s")
     for name, own in times.items():
         print(f"With {name}: {median(own) / without - 1:+.1%}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (cpu, start_up, stores)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
+    parser.add_argument("--runs", type=int, default=3, help="runs to take each median over")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    for name in options.parts or parts:
+        parts[name](options.runs)

@@ -1,7 +1,8 @@
 """Crawls thousands of simulated worlds, and prints how each kind went. Exits with 1 on a breach.
 
 Time, requests and spending are over those of a crawler that knew the world's faults. They are
-given as the median and the worst of the crawls that finished.
+given as the median and the worst of the crawls that finished. "Refused" is the share of a crawl's
+requests that drew a 403 or a 429.
 """
 
 import argparse
@@ -15,10 +16,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from simulation.kinds import KINDS
+from simulation.kinds import KINDS, draw
 from simulation.run import CPU_LIMIT, processes, run
 
-ROW = "{:28}{:>8}{:>16}{:>16}{:>16}{:>14}{:>8}"
+ROW = "{:28}{:>8}{:>16}{:>16}{:>16}{:>14}{:>12}{:>8}"
+MIN_PAGES = 150  # the faults pick theirs from among this many
 RIVALS_CPU_LIMIT = 300  # a rival that hammers a site for minutes is still allowed to finish
 
 
@@ -29,7 +31,8 @@ def arguments():
     add("--first", type=int, default=0, metavar="SEED", help="default: 0")
     add("--count", type=int, default=50, help="worlds of each kind (default: 50)")
     add("--replay", type=int, metavar="SEED", help="print one world's downloads and log")
-    add("--contender", choices=["proxycool", "rotating"], default="proxycool")
+    add("--contender", choices=["proxycool", "rotating", "autothrottle"], default="proxycool")
+    add("--pages", type=int, help="in each world (default: 150 to 300)")
     add("--jobs", type=int, default=os.cpu_count(), help="worlds at once (default: one a core)")
     add("--cpu-limit", type=float, metavar="SECONDS", help=f"for a world (default: {CPU_LIMIT})")
     options = parser.parse_args()
@@ -39,6 +42,8 @@ def arguments():
         parser.error("--replay needs one kind")
     if min(options.count, options.jobs) < 1:
         parser.error("--count and --jobs must be at least 1")
+    if options.pages is not None and options.pages < MIN_PAGES:
+        parser.error(f"--pages must be at least {MIN_PAGES}")
     return options
 
 
@@ -51,8 +56,10 @@ def summarise(kind, results):
     failed = [result for result in results if result.breaches]
     lost = f"{sum(each.lost for each in results)}/{sum(each.pages for each in results)}"
     figures = (spread(results, figure) for figure in ("time", "requests", "spending"))
+    shares = [each.refused for each in results]
+    refused = f"{statistics.median(shares):.0%}, {max(shares):.0%}"
     cpu = f"{statistics.mean(each.cpu for each in results):.2f}s"
-    print(ROW.format(kind, f"{len(failed)}/{len(results)}", lost, *figures, cpu))
+    print(ROW.format(kind, f"{len(failed)}/{len(results)}", lost, *figures, refused, cpu))
     seeds = defaultdict(list)
     for result in failed:
         for rule in result.breaches:
@@ -66,7 +73,12 @@ def summarise(kind, results):
 def main():
     options = arguments()
     usual_limit = CPU_LIMIT if options.contender == "proxycool" else RIVALS_CPU_LIMIT
-    crawl = partial(run, contender=options.contender, cpu_limit=options.cpu_limit or usual_limit)
+    crawl = partial(
+        run,
+        contender=options.contender,
+        cpu_limit=options.cpu_limit or usual_limit * max(1, (options.pages or 0) / 300),
+        draw=partial(draw, pages=options.pages),
+    )
     if options.replay is not None:
         result = crawl(options.kinds[0], options.replay, story=True)
         print(*result.story, result, sep="\n")
@@ -74,7 +86,9 @@ def main():
 
     processes()
     seeds = range(options.first, options.first + options.count)
-    print(ROW.format("kind", "failed", "pages lost", "time", "requests", "spending", "CPU"))
+    print(
+        ROW.format("kind", "failed", "pages lost", "time", "requests", "spending", "refused", "CPU")
+    )
     with ThreadPoolExecutor(options.jobs) as threads:
         failures = [
             summarise(kind, list(threads.map(partial(crawl, kind), seeds)))

@@ -2,6 +2,7 @@
 
 from . import clock  # isort: skip
 
+import itertools
 import logging
 import random
 from collections import defaultdict
@@ -69,7 +70,31 @@ def rotating(world):
     }
 
 
-CONTENDERS = {"proxycool": proxycool, "rotating": rotating}
+class RoundRobin:
+    def __init__(self, proxies):
+        self.proxies = itertools.cycle(proxies)
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler.settings.getlist("ROUND_ROBIN_PROXIES"))
+
+    def process_request(self, request, spider=None):
+        request.meta["proxy"] = next(self.proxies)
+
+
+def autothrottle(world):
+    """Scrapy alone: AutoThrottle, the proxies in turn, and six attempts like the others."""
+    return {
+        **world.settings,
+        "DOWNLOADER_MIDDLEWARES": {RoundRobin: 610},
+        "ROUND_ROBIN_PROXIES": [proxy.url for proxy in world.proxies],
+        "RETRY_TIMES": 5,
+        "EXTENSIONS": {"scrapy.extensions.throttle.AutoThrottle": 0},
+        "AUTOTHROTTLE_ENABLED": True,
+    }
+
+
+CONTENDERS = {each.__name__: each for each in (proxycool, rotating, autothrottle)}
 
 
 class WorldSpider(scrapy.Spider):

@@ -66,6 +66,6 @@ KINDS = {
 }
 
 
-def draw(kind, seed):
+def draw(kind, seed, pages=None):
     random = Random(f"{kind} {seed}")
-    return World(random, KINDS[kind](random))
+    return World(random, KINDS[kind](random), pages)

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from multiprocessing import forkserver
 from unittest.mock import patch
@@ -29,9 +29,11 @@ class Result:
     time: float  # these three are over the ideal's
     requests: float
     spending: float | None
+    refused: float  # the share of its requests
     breaches: dict[str, list[str]]
     cpu: float
     story: list[str]  # the world, then its downloads and the log in order of time, if asked for
+    observed: object = None
 
     def __str__(self):
         heading = (
@@ -56,9 +58,12 @@ def processes():
     return context
 
 
-def run(kind, seed, *, contender="proxycool", cpu_limit=CPU_LIMIT, story=False):
+def run(
+    kind, seed, *, contender="proxycool", cpu_limit=CPU_LIMIT, story=False, draw=draw, observe=None
+):
+    """`observe(trace, ideal)` is called in the world's process, and gives `Result.observed`."""
     receiver, sender = processes().Pipe(duplex=False)
-    job = (sender, kind, seed, contender, cpu_limit, story)
+    job = (sender, kind, seed, contender, cpu_limit, story, draw, observe)
     process = processes().Process(target=_crawl_and_judge, args=job, daemon=True)
     with receiver:
         with sender:
@@ -71,7 +76,7 @@ def run(kind, seed, *, contender="proxycool", cpu_limit=CPU_LIMIT, story=False):
             process.join()
 
 
-def _crawl_and_judge(sender, kind, seed, contender, cpu_limit, story):
+def _crawl_and_judge(sender, kind, seed, contender, cpu_limit, story, draw, observe):
     from .crawl import crawl  # here, since it replaces the clocks
 
     gc.freeze()  # or a collection would copy every page of the parent's memory
@@ -80,7 +85,8 @@ def _crawl_and_judge(sender, kind, seed, contender, cpu_limit, story):
 
     def report():
         signal.setitimer(signal.ITIMER_PROF, 0)
-        sender.send(_judge(kind, seed, trace, ideal, story))
+        result = _judge(kind, seed, trace, ideal, story)
+        sender.send(replace(result, observed=observe(trace, ideal)) if observe else result)
         os._exit(0)  # Twisted would catch an exception, and go on
 
     def cut_off(*_):
@@ -104,6 +110,7 @@ def _judge(kind, seed, trace, ideal, story):
         time=trace.seconds / ideal.seconds,
         requests=len(trace.visits) / len(ideal.visits),
         spending=trace.cost / ideal.cost if ideal.cost else None,
+        refused=len(trace.refusals) / max(len(trace.visits), 1),
         breaches=breaches(trace, ideal),
         cpu=time.process_time(),
         story=_story(trace, ideal) if story else [],

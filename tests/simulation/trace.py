@@ -46,6 +46,10 @@ class Trace:
         return max((ending.time for ending in self.endings), default=0.0)
 
     @property
+    def refusals(self):
+        return [visit for visit in self.visits if visit.reply.status in (403, 429)]
+
+    @property
     def cost(self):
         return sum(visit.cost for visit in self.visits)
 

@@ -169,7 +169,7 @@ class Span:
 
 
 class World:
-    def __init__(self, random: Random, faults):
+    def __init__(self, random: Random, faults, pages=None):
         self.random = random
         pool = next((fault.pool for fault in faults if fault.pool), (10, 30))
         self.proxies = [Proxy(f"127.0.2.{n + 1}:8080") for n in range(random.randint(*pool))]
@@ -177,7 +177,7 @@ class World:
         self.sites = [f"site{n}.test" for n in range(sites)]
         self.pages = [
             Page(self.sites[n % sites], f"/{n}", size=random.randint(1000, 3000))
-            for n in range(random.randint(150, 300))
+            for n in range(pages or random.randint(150, 300))
         ]
         self.latency = random.uniform(0.2, 1.2)
         self.settings = {

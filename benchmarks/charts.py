@@ -1,0 +1,173 @@
+"""Draws the pictures in docs/ from simulated crawls, and prints the figures behind them."""
+
+import argparse
+import math
+import sys
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from random import Random
+
+from scrapy import signals
+from twisted.internet.task import LoopingCall
+
+from scrapy_proxycool import site_status
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from simulation.faults.sites import AddressLimit
+from simulation.kinds import draw
+from simulation.run import run
+from simulation.world import World
+
+DOCS = Path(__file__).parents[1] / "docs"
+CPU_LIMIT = 300
+GREY, BLUE, ORANGE, RED = "#6b7480", "#1b6ec2", "#d9822b", "#b3312c"
+
+
+def chart(title, **labels):
+    import matplotlib.pyplot as plt  # here, since each world's process imports this module
+
+    figure, axes = plt.subplots(figsize=(8, 3.8), dpi=110, layout="constrained")
+    axes.set_title(title, loc="left")
+    axes.set(**labels)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+# A dirty list
+
+DIRTY_PAGES = 2000
+TIMEOUT = 10  # at the default of 180 s, the rival spends nearly all its time on hung proxies
+CONTENDERS = {
+    "proxycool": ("scrapy-proxycool", BLUE),
+    "rotating": ("scrapy-rotating-proxies", ORANGE),
+}
+
+
+def impatient(kind, seed):
+    world = draw(kind, seed, DIRTY_PAGES)
+    world.settings["DOWNLOAD_TIMEOUT"] = TIMEOUT
+    return world
+
+
+def arrivals(trace, ideal):
+    """When each page came, in the crawl and in the ideal one."""
+    return [sorted(each.time for each in own.endings if each.right) for own in (trace, ideal)]
+
+
+def dirty_list(seed):
+    world = impatient("dirty_list", seed)
+    print(world)
+    figure, axes = chart(
+        f"{len(world.proxies)} proxies, of which {len(world.unharmed)} work; "
+        f"DOWNLOAD_TIMEOUT = {TIMEOUT}",
+        xlabel="seconds",
+        ylabel="pages crawled",
+    )
+
+    def plot(times, label, colour, style="-"):
+        label = f"{label}: {len(times):,} pages in {times[-1]:.0f} s"
+        print(label)
+        axes.plot(times, range(1, len(times) + 1), style, color=colour, label=label, linewidth=2)
+
+    crawl = partial(run, "dirty_list", seed, cpu_limit=CPU_LIMIT, draw=impatient, observe=arrivals)
+    for contender, (label, colour) in CONTENDERS.items():
+        times, ideal_times = crawl(contender=contender).observed
+        plot(times, label, colour)
+    plot(ideal_times, "told which ones work", GREY, "--")
+    axes.set(xlim=(0, None), ylim=(0, None))
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
+    return figure
+
+
+# A hidden limit that moves
+
+PACE_PAGES, ADDRESSES = 6000, 10
+LIMITS = {0: 0.8, 180: 0.3, 420: 1.2}  # from each time on, an address's requests a second
+BIN = 10  # seconds
+
+
+class MovingLimit(AddressLimit):
+    pool = (ADDRESSES, ADDRESSES)
+
+    def admits(self, proxy, time):
+        self.interval = 1 / LIMITS[max(start for start in LIMITS if start <= time)]
+        return super().admits(proxy, time)
+
+
+class PaceSampler:
+    """An extension that notes the site's learned pace every second."""
+
+    def __init__(self, crawler):
+        self.crawler = crawler
+        crawler.signals.connect(self.start, signals.spider_opened)
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler)
+
+    def start(self):
+        LoopingCall(self.sample).start(1)
+
+    def sample(self):
+        world = self.crawler.spider.trace.world
+        status = site_status(self.crawler).get(world.sites[0])
+        world.paces.append(status and status.pace)
+
+
+def moving_limit(kind, seed):
+    world = World(Random(seed), [MovingLimit], PACE_PAGES)
+    [limit] = world.faults
+    world.sites, world.latency, world.paces = [limit.site], 0.5, []
+    for page in world.pages:
+        page.site = limit.site
+    world.settings["EXTENSIONS"] = {PaceSampler: 0}
+    return world
+
+
+def paces_and_refusals(trace, ideal):
+    return trace.world.paces, [visit.start for visit in trace.refusals]
+
+
+def pace(seed):
+    result = run(
+        "moving_limit", seed, cpu_limit=CPU_LIMIT, draw=moving_limit, observe=paces_and_refusals
+    )
+    paces, refusals = result.observed
+    print(f"{result}\n  {len(refusals)} requests were refused ({result.refused:.1%})")
+    figure, axes = chart(
+        f"A site limits each of {ADDRESSES} addresses, and changes the limit without notice",
+        xlabel="minutes",
+        ylabel="requests a second, all addresses",
+    )
+    edges = [start / 60 for start in (*LIMITS, len(paces))]
+    limits = [ADDRESSES * limit for limit in LIMITS.values()]
+    axes.stairs(limits, edges, baseline=None, color=GREY, ls="--", lw=2, label="hidden limit")
+    minutes = [second / 60 for second in range(len(paces))]
+    rates = [rate or math.nan for rate in paces]
+    axes.plot(minutes, rates, color=BLUE, linewidth=2, label="learned pace")
+    bins = Counter(time // BIN for time in refusals)
+    axes.bar(
+        [number * BIN / 60 for number in bins],
+        [count / BIN for count in bins.values()],
+        width=BIN / 60,
+        align="edge",
+        color=RED,
+        label=f"refused with 429 ({result.refused:.1%} of all)",
+    )
+    axes.set(xlim=(0, edges[-1]), ylim=(0, None))
+    figure.legend(frameon=False, loc="outside lower center", ncols=3)
+    return figure
+
+
+if __name__ == "__main__":
+    charts = {"dirty-list": dirty_list, "pace": pace}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("charts", nargs="*", help=f"any of {', '.join(charts)}; default: all")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if unknown := set(options.charts) - set(charts):
+        parser.error(f"no such chart: {', '.join(unknown)}")
+    for name in options.charts or charts:
+        charts[name](options.seed).savefig(DOCS / f"{name}.png")
