@@ -67,6 +67,7 @@ class Classifier:
         self._max_size = settings.getint("DOWNLOAD_MAXSIZE")
         self._allow_all = settings.getbool("HTTPERROR_ALLOW_ALL")
         self._allowed = [int(code) for code in settings.getlist("HTTPERROR_ALLOWED_CODES")]
+        self._retried = {int(code) for code in settings.getlist("RETRY_HTTP_CODES")}
         self._has_warned = False
 
     @cached_property
@@ -89,6 +90,8 @@ class Classifier:
         outcome = classify_response(response, policy, tunnelled=tunnelled)
         if outcome is SERVED and not (policy.ban_patterns or self._hooks):
             return _GOOD
+        if outcome.sign is Sign.PAGE_ERROR and not (is_robots or response.status in self._retried):
+            outcome = replace(outcome, sign=Sign.SERVED)  # final, and so compared as a 404 is
         from_site = outcome.sign in _PAGES or outcome.sign in _BANS
         if policy.ban_patterns or self._hooks:
             readable = self.readable(request, response)

@@ -14,6 +14,7 @@ from .pages.page import Purpose
 from .records import Site
 from .selection.rank import measure
 
+FIRST_PAGE_TRIES = 32
 _REFUSALS = (Sign.REFUSED, Sign.THROTTLED)
 
 
@@ -34,6 +35,8 @@ class Judgement:
             return Verdict.DELIVER if sign is Sign.SERVED else Verdict.RETRY
         lease.answer = answer
         lease.was_test = site.tier is not None and self._admission.tiers.give_back(lease)
+        if lease.probed and sign is Sign.SERVED and not (answer and answer.odd):
+            self._recall_peers(lease, now)
         if sign in ANSWERED:
             self._evidence.answered(lease)
             self._registry.answered(lease, now)
@@ -88,6 +91,13 @@ class Judgement:
             for label in list(site.answers.withheld):
                 self.checks.abandon(site, label, now)
 
+    def _recall_peers(self, probe: Lease, now: float) -> None:
+        site = probe.site
+        if len(probe.rings.working) <= len(site.closed_routes) + 1 or site.doubt.trouble:
+            for breaker in probe.probed:
+                if breaker is not site and probe.is_current(breaker) and probe.proxy.has_served:
+                    self._registry.recall_peers(breaker, site, probe.page.policy.cooldown, now)
+
     def _follow_up(self, site: Site, now: float) -> None:
         if site.answers.withheld:
             self.checks.review(site, now)
@@ -132,13 +142,16 @@ class Judgement:
 
         admission.trials.failed(lease)
         too_fast = admission.paces.refused(lease, outcome, self._registry.serial, now)
-        trail.throttled |= too_fast
+        trail.throttled += outcome.sign is Sign.THROTTLED
         if too_fast and not (outcome.retry_after or lease.probed):
             suspected = self._evidence.note(site, outcome)
         elif lease.was_test and site.tier and lease.tier != site.tier.current:
             suspected = self._evidence.test_failed(lease, outcome, trail, now)
         else:
             suspected = self._evidence.failed(lease, outcome, trail, now) and not too_fast
+            # Until the crawl has had one page, most of a long list may be banned.
+            if not self._registry.has_served and outcome.sign in ANSWERED:
+                suspected &= len(page.attempts) >= min(lease.rings.size // 4 - 1, FIRST_PAGE_TRIES)
         if outcome.retry_after and not lease.is_stale:  # nothing cooled, so the page itself waits
             trail.not_before = now + min(outcome.retry_after, page.policy.max_retry_after)
         retry.record(lease, outcome, suspected=suspected)

@@ -32,6 +32,7 @@ class Breaker:
     __slots__ = (
         "cooled_at",
         "deadline",
+        "down_since",
         "generation",
         "history",
         "imposed",
@@ -52,7 +53,7 @@ class Breaker:
         self.window = UNLIMITED
         self.load = 0  # leases of this generation that are out
         self.level = 0.0  # how many times the next pause is doubled
-        self.cooled_at = -math.inf
+        self.down_since = self.cooled_at = -math.inf  # its first failure, and its latest
         self.deadline: float | None = None
         self.imposed = False  # the pause is not ours to shorten
         self.history: tuple[Transition, ...] = ()
@@ -80,6 +81,7 @@ class Proxy(Breaker):
         "answered_at",
         "elsewhere_at",
         "endpoint",
+        "has_served",
         "in_flight",
         "last_answer",
         "last_site",
@@ -96,6 +98,7 @@ class Proxy(Breaker):
         self.endpoint = endpoint
         self.listed = True
         self.proven = False  # has brought an answer from some site, in any run
+        self.has_served = False  # has brought a page in this run
         self.answered = 0  # the latest attempt of this run that did
         self.answered_at = self.elsewhere_at = -math.inf
         self.last_site = ""

@@ -65,14 +65,15 @@ class PageReader:
                 self._records.restore(page, record)
         page.session, page.renders = session, handler.renders
         page.safe, page.may_retry = request.method in SAFE_METHODS, not meta.get("dont_retry")
-        page.error_retries = max(0, self.retry_limit(request) - meta.get("retry_times", 0))
+        page.error_attempts = self._retry_limit(request) + 1
+        page.error_retries = max(0, page.error_attempts - 1 - meta.get("retry_times", 0))
         page.is_robots = request.callback is NO_CALLBACK and robots_netloc(request) is not None
         # A browser's page methods may do anything.
         harmless = request.method == "GET" and page.may_retry and not handler.renders
         page.replicate = partial(_replica, weakref.ref(request)) if harmless else None
         return page
 
-    def retry_limit(self, request: Request) -> int:
+    def _retry_limit(self, request: Request) -> int:
         limit = request.meta.get("max_retry_times")
         return self._retry_times if limit is None else int(limit)
 

@@ -65,6 +65,8 @@ def take_record(request: Request) -> dict[str, Any] | None:
     if record is None:
         return None
     guard.drop_proxy(request, record["proxy"])
+    if record.get("hurried") and meta.pop("priority_adjust", None):
+        request.priority -= _hops(request) > record["hops"]
     if "resume" in record:
         request.priority, request.dont_filter = record["resume"]
         return record

@@ -120,7 +120,10 @@ class Retries:
             will_retry = False
         if will_retry and response:
             page.handler.discard(request)
-        self._records.save(page, request, keep=will_retry)
+        record = self._records.save(page, request, keep=will_retry)
+        if will_retry and page.failures == 1 and "priority_adjust" not in request.meta:
+            # Scrapy would put it last, and only then show whether the page or the proxy failed.
+            request.meta["priority_adjust"] = record["hurried"] = 1
 
     def resend(self, request: Request, page: CrawlPage) -> Request:
         logger.debug("Retrying %s after %s", request, page.attempts[-1])

@@ -123,26 +123,27 @@ class Checks:
 
     def review(self, site: Site, now: float) -> None:
         """Check the answers that no page has vouched for in good time."""
-        answers = site.answers
-        for label in list(answers.withheld):
-            withheld = answers.withheld.get(label)
-            if not withheld:
-                continue
-            first, lease = withheld[0], withheld[0].lease
-            if lease.is_stale and not (lease.probed and lease.route and lease.route.window):
-                if not lease.proxy.window or label in site.closed_routes:
-                    self.abandon(site, label, now)
-                    continue
-            elif lease.probed and answers.is_lie(first.answer) and lease.route in lease.probed:
-                outcome = doubt_of(first.outcome, first.answer)
-                self._evidence.lied(lease, outcome, "that was its probe", now)
-                self.abandon(site, label, now)
-                continue
-            threshold = lease.page.policy.failure_threshold
-            is_run = len(withheld) >= answers.unlikely_run(withheld[-1].answer, threshold)
-            can_be_vouched = site.leases and not lease.endpoint.rotating
-            if is_run or not can_be_vouched or (now >= first.deadline and label not in site.in_use):
-                self._check(site, label, withheld, is_run and not lease.endpoint.rotating, now)
+        withheld = site.answers.withheld
+        for label in list(withheld):
+            first = None
+            while label in withheld and withheld[label][0] is not first:
+                first = withheld[label][0]
+                self._review_route(site, label, now)
+
+    def _review_route(self, site: Site, label: str, now: float) -> None:
+        answers, withheld = site.answers, site.answers.withheld[label]
+        first, lease = withheld[0], withheld[0].lease
+        if lease.route in lease.probed and answers.is_lie(first.answer):
+            outcome = doubt_of(first.outcome, first.answer)
+            self._evidence.lied(lease, outcome, "that was its probe", now)
+        if lease.proxy.standing is None or label in site.closed_routes or not site.window:
+            self.abandon(site, label, now)
+            return
+        threshold = lease.page.policy.failure_threshold
+        is_run = len(withheld) >= answers.unlikely_run(withheld[-1].answer, threshold)
+        can_be_vouched = site.leases and not lease.endpoint.rotating
+        if is_run or not can_be_vouched or (now >= first.deadline and label not in site.in_use):
+            self._check(site, label, withheld, is_run and not lease.endpoint.rotating, now)
 
     def _check(
         self, site: Site, label: str, withheld: list[Withheld], is_run: bool, now: float

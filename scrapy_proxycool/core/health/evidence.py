@@ -53,6 +53,7 @@ ALIBI_SECONDS = 60.0  # how long an answer from another site speaks for an endpo
 GATEWAY_DILUTION = 4  # one failure behind a gateway is one bad exit among many
 POOL_DILUTION = 4  # the pool is the least likely suspect
 CONVINCING_CONTROL = 0.02  # controls must fail until chance would explain it less often than this
+HEARSAY = 8  # endpoints that never served a page, to say as much as one that has
 SLOW_SITE = 8  # untried endpoints in a row that time out
 REMEMBERED = 64  # the bound on every list of evidence
 
@@ -167,17 +168,23 @@ class Evidence:
             return proxy.endpoint.rotating
         else:
             trail.first_serial = trail.first_serial or lease.serial
-            unsent = outcome.reach is Reach.PROXY
-            if is_first or (unsent and not compared):  # a page accuses each suspect once
+            # Such a failure is seldom the page's, and one page alone can show the site's trouble.
+            alone_will_do = not compared and (
+                outcome.reach is Reach.PROXY or outcome.sign is Sign.THROTTLED
+            )
+            if proxy.label not in trail.tried and trail.failures < 2:  # or the page is likelier
                 self._accuse(accusation, now)
+            if alone_will_do or all(each.lease.page is not page for each in site.doubt.failures):
                 self._accuse_site(accusation)
             if site.doubt.trouble:
                 self._blame_more_than_the_page(accusation, now)
             elif self._cannot_go_elsewhere(accusation, is_first):
                 self._strike(accusation, "its session cannot try another proxy", now)
+            elif self._has_relapsed(lease, outcome):
+                self._cool(self._route(lease), accusation, "it has only just been let back", now)
             self.weigh_doubt(site, now)
             explained = site.doubt.trouble or (lease.is_stale and not lease.probed)
-            return not (explained or (unsent and not compared) or outcome.sign is Sign.OVERDUE)
+            return not (explained or alone_will_do or outcome.sign is Sign.OVERDUE)
         return False
 
     def note(self, site: Site, outcome: Outcome) -> bool:
@@ -262,6 +269,13 @@ class Evidence:
         repeated = bool(route and route.suspicion and route.suspicion.accused)
         return repeated and (outcome.sign is Sign.UNREACHABLE or lease.page.trail is not None)
 
+    def _has_relapsed(self, lease: Lease, outcome: Outcome) -> bool:
+        """A route that was banned a moment ago gets no benefit of the doubt."""
+        route = lease.route
+        if not (route and route.level and route.suspicion and outcome.sign is Sign.REFUSED):
+            return False
+        return len(route.suspicion.accused) >= self._needed(lease, outcome)
+
     def _cannot_go_elsewhere(self, accusation: Accusation, is_first: bool) -> bool:
         lease, outcome = accusation
         if not lease.session or outcome.sign in ERROR_STATUSES:
@@ -292,6 +306,9 @@ class Evidence:
         proxy, suspects = lease.proxy, suspects_of(outcome)
         strike = Strike(lease.serial, outcome.cause, lease.site.site)
         counts: dict[Breaker, int] = {}
+        # Failures come back sooner than pages, so a run is only what no open attempt can break.
+        earlier = (each for each in lease.site.leases if each.serial < lease.serial)
+        undecided = max((each.serial for each in earlier if each.proxy is proxy), default=0)
         for suspect in (ENDPOINT, ROUTE):
             if suspect in suspects:
                 breaker = proxy if suspect is ENDPOINT else self._route(lease)
@@ -300,7 +317,8 @@ class Evidence:
                     if strike in suspicion.strikes:
                         return
                     suspicion.strikes = [*suspicion.strikes[-REMEMBERED:], strike]
-                    counts[breaker] = sum(each.cause is strike.cause for each in suspicion.strikes)
+                    run = (each for each in suspicion.strikes if each.serial > undecided)
+                    counts[breaker] = sum(each.cause is strike.cause for each in run)
         penalise(lease)
         culprit, where = self._culprit(accusation)
         self._events.append(Blamed(culprit.key, lease, outcome))
@@ -427,8 +445,10 @@ class Evidence:
         doubt.witnesses.add(lease.proxy.label)
         if accusation not in doubt.failures:
             doubt.failures = [*doubt.failures[-REMEMBERED:], accusation]
-        others = lease.rings.in_service - len(site.closed_routes | doubt.witnesses)
+        others = self._registry.in_service - len(site.closed_routes | doubt.witnesses)
         threshold = lease.page.policy.for_cause(outcome.cause).failure_threshold
+        if not (lease.proxy.has_served or outcome.retry_after):
+            threshold *= HEARSAY  # lists are full of proxies that answer everything with an error
         if len(doubt.witnesses) >= threshold or others <= 0:
             count = len(doubt.witnesses)
             who = "the only proxy in service" if count == 1 else f"{count} proxies"

@@ -44,6 +44,7 @@ class Registry:
         self.out_of_service: Counter[State] = Counter()  # listed endpoints that are not eligible
         self.leases: dict[Lease, None] = {}
         self.serial = 0
+        self.has_served = False
         self.on_change = on_change  # its state, standing or room may have changed
         self._random = random
         self._events = events
@@ -98,6 +99,11 @@ class Registry:
         if label not in self.endpoints:
             return None
         return self.proxy(label) if name is None else self.route(self.site(name), self.proxy(label))
+
+    @property
+    def in_service(self) -> int:
+        out = self.out_of_service
+        return len(self.endpoints) - out[State.COOLING] - out[State.DISABLED]
 
     def breakers(self) -> list[Breaker]:
         listed = (proxy for proxy in self.proxies.values() if proxy.listed)
@@ -181,6 +187,7 @@ class Registry:
         if site.routes and (route := lease.route) and lease.is_current(route):
             route.has_served = True
             self._reward(route)
+        proxy.has_served = self.has_served = True
         site.last_served = max(site.last_served, lease.serial)
         site.servers[proxy] = max(site.servers.pop(proxy, 0), lease.serial)
         if len(site.servers) > RECENT_SERVERS:
@@ -228,7 +235,20 @@ class Registry:
         event = Event.PROBE_FAILED if probed else Event.THRESHOLD_REACHED
         self.fire(breaker, event, outcome, pause)
         breaker.cooled_at, breaker.imposed = now, bool(asked)
+        breaker.down_since = breaker.down_since if probed else now
         self._set_deadline(breaker, now + pause)
+
+    def recall_peers(self, recovered: Breaker, site: Site, cooldown: float, now: float) -> None:
+        """The first is back from a general outage, so those that fell with it are due a probe."""
+        length = now - recovered.down_since
+        peers: Iterable[Breaker] = self.proxies.values()
+        if recovered.site is not None:
+            peers = (route for route in site.routes.values() if route.has_served)
+        for peer in peers:
+            fell_with_it = peer.down_since > recovered.down_since - length / 2
+            if peer.state is State.COOLING and fell_with_it and not peer.imposed:
+                due = max(peer.down_since + length, peer.cooled_at + cooldown)
+                self.hasten(peer, due)
 
     def hasten(self, breaker: Breaker, deadline: float) -> None:
         if deadline < (breaker.deadline or 0.0):

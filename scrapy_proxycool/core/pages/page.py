@@ -39,6 +39,7 @@ class Trail:
     """What a page's failures have left to compare its later attempts with."""
 
     tried: list[str] = field(default_factory=list)  # labels, the latest last
+    charges: dict[int, Lease] = field(default_factory=dict)  # by their place among the attempts
     accusations: list[Accusation] = field(default_factory=list)
     last: Outcome | None = None
     first_serial: int = 0
@@ -50,7 +51,7 @@ class Trail:
     cuts: int = 0
     holds: int = 0
     not_before: float = 0.0
-    throttled: bool = False
+    throttled: int = 0
     opinions: int = 0  # further attempts made to check an answer
     refused_by: set[str] = field(default_factory=set)  # robots.txt asks each endpoint once
 
@@ -65,7 +66,8 @@ class Page:
     session: Hashable | None = None
     safe: bool = True  # GET, HEAD or OPTIONS
     may_retry: bool = True
-    error_retries: int = 0  # how many more times Scrapy would retry an error status
+    error_attempts: int = 1  # how many Scrapy allows for an error status
+    error_retries: int = 0  # how many of its retries are left
     is_robots: bool = False
     renders: bool = False
     # Makes whatever the caller needs to repeat the request, where that would be harmless.

@@ -37,6 +37,8 @@ def record(lease: Lease, outcome: Outcome, *, suspected: bool) -> None:
     trail.uncompared += suspected
     trail.cuts += outcome.sign is Sign.OVERDUE and not lease.trial
     charged = suspected and not _chance_explains(page, trail, site, outcome)
+    if suspected and not lease.probed:
+        trail.charges[len(page.attempts)] = lease
     seconds = round(lease.elapsed, 3)
     page.attempts.append(
         Attempt(label, outcome.cause, outcome.phase, outcome.evidence, seconds, charged)
@@ -50,17 +52,26 @@ def _chance_explains(page: Page, trail: Trail, site: Site, outcome: Outcome) -> 
     if outcome.sign in ERROR_STATUSES and not page.error_retries:
         # Scrapy allows half as many attempts, so each has to say twice as much.
         dilution = site.noise.dilution(CLEAR**2, error_statuses=True)
-        return trail.failures < round((page.charged + 1) * dilution)
+        return trail.failures < round(page.error_attempts * dilution)
     return False
 
 
 def refund(page: Page, site: Site) -> None:
-    """Failures that turned out to be the start of an outage were not the page's."""
-    if (trail := page.trail) and trail.outages != site.doubt.outages:
-        if trail.uncompared:
-            keep = len(page.attempts) - trail.uncompared
-            page.attempts[keep:] = [replace(each, charged=False) for each in page.attempts[keep:]]
-            trail.failures -= trail.uncompared
+    """Failures since pinned on a route, an endpoint or an outage were not its own."""
+    if not (trail := page.trail):
+        return
+    outage = trail.outages != site.doubt.outages
+    latest = list(trail.charges)[-trail.uncompared :] if outage and trail.uncompared else []
+    for place, lease in list(trail.charges.items()):
+        if (
+            place in latest
+            or not lease.is_current(lease.proxy)
+            or ((route := lease.route) and not lease.is_current(route))
+        ):
+            del trail.charges[place]
+            page.attempts[place] = replace(page.attempts[place], charged=False)
+            trail.failures -= 1
+    if outage:
         trail.outages, trail.uncompared, trail.suspected = site.doubt.outages, 0, False
 
 
@@ -107,5 +118,6 @@ def needs_comparison(page: Page, site: Site) -> bool:
     is_last = page.charged + 1 >= page.policy.max_attempts or (
         sign in ERROR_STATUSES and not (page.error_retries or page.is_robots)
     )
+    is_last |= sign is Sign.THROTTLED  # to ask again at once would be to go faster still
     unanswered = sign in SILENT or (page.is_robots and sign in ERROR_STATUSES)
     return is_last or (unanswered and trail.uncompared >= page.policy.failure_threshold)

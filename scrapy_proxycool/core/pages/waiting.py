@@ -61,7 +61,8 @@ class WaitingRoom:
         lane = self.lanes.get(key := page.lane)
         if lane is None:
             lane = self.lanes[key] = Lane(key)
-        is_urgent = page.trail or page.purpose is not Purpose.WORK
+        # One that keeps failing lets others go first, to have something to be compared with.
+        is_urgent = (page.trail and page.trail.failures < 2) or page.purpose is not Purpose.WORK
         (lane.retries if is_urgent else lane.fresh)[page] = None
         # Behind others it has no better chance, unless it makes a better probe.
         if len(lane) == 1 or is_urgent or (page.safe and len(lane.fresh) == 1):

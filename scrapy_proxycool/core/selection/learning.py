@@ -4,118 +4,121 @@ from __future__ import annotations
 
 import math
 
-FAR_CUT, NEAR_CUT = 0.5, 0.85
-NEAR_AFTER = 12  # successes between two rounds of refusals, which show that the limit is close
-QUICK_STEP = 0.01  # the rise with each success, far from the last ceiling
-CAREFUL_STEP = 0.0008
-NEARLY = 0.9
-MIN_RATE = 1 / 600
+from .refusals import ROUNDS_PER_TEST, RefusalNoise
+
+DEEPEST_CUT, LIGHTEST_CUT = 0.5, 0.85
+# A round this long says more by its average rate, since bursts hide a limit until it is passed.
+LONG_ROUND, UNDER_AVERAGE = 32, 0.94
+FIRST_STEP, LARGEST_STEP = 0.0005, 0.01  # the rise with each success
+PATIENCE = 60  # successes, after which the step has doubled: the limit may have lifted
+WARY_PATIENCE = 1000  # near a limit that draws a penalty
+BARREN_ROUNDS = 2  # with no success between, after which slowing down is evidently no use
+MIN_RATE, MAX_RATE = 1 / 600, 10_000
 LIFTED = 3  # a pace this many times what the crawl achieves no longer holds anything back
 WINDOW_MARGIN = 1.05
-# Refusals that persist at this share of a rate which was once served are no rate limit.
-IMPLAUSIBLY_SLOW = 0.3
-TOLERANCE = 4
 
 
 class LearnedRate:
-    """Cut once for each round of refusals, and raised with each success."""
-
-    __slots__ = (
-        "_accepted",
-        "_ceiling",
-        "_cut_serial",
-        "_excess",
-        "_noise",
-        "_penalties",
-        "_refused",
-        "_resumed",
-        "_sample",
-        "_sustained",
-        "rate",
-    )
+    """Cut once for each round of refusals, and raised with each success, ever more boldly."""
 
     def __init__(self) -> None:
         self.rate: float | None = None  # requests a second
-        self._ceiling = math.inf  # where the last round began
         self._cut_serial = 0
-        self._accepted = self._refused = 0  # since then
+        self._began = 0.0  # the present round
+        self._accepted = 0  # in it
+        self._barren = 0  # rounds in a row without a success
+        self._average: float | None = None  # of a long round among the last few
+        self._short_rounds = 0  # since then
+        self._patience = PATIENCE
+        self._before_penalty: float | None = None  # the rate last cut, until a penalty shows
         self._resumed: float | None = None  # when the last wait that the site asked for ended
-        self._penalties = 0
-        self._sustained = 0.0
-        self._sample = (0, 0)  # refusals and requests at implausibly slow rates
-        self._noise = 0.0  # the share that is refused at any rate
-        self._excess = 0.0  # refusals beyond that
+        self._noise = RefusalNoise()
+
+    @property
+    def has_windows(self) -> bool:
+        return self._resumed is not None
 
     def adopt(self, rate: float | None) -> None:
         """Start from what another process, or an earlier run, has learned."""
-        self.rate, self._ceiling = rate, rate or math.inf
+        self.rate, self._accepted, self._began = rate, 0, math.inf
+        self._noise.test = None
 
     def explains(self, serial: int) -> bool:
         """Whether the request was sent too fast, by what has been learned since."""
         return serial <= self._cut_serial
 
-    def accepted(self, achieved: float) -> None:
+    def accepted(self, serial: int, achieved: float) -> None:
         self._accepted += 1
-        self._excess = max(0.0, self._excess - 2 * self._noise)
-        if self.rate is None:
+        if resume_at := self._noise.accepted(is_new=not self.explains(serial)):
+            self.rate, self._began = resume_at, math.inf
+        if self.rate is None or self._noise.test:
             return
-        careful = CAREFUL_STEP / (1 + 2 * self._penalties)
-        if self.rate < NEARLY * self._ceiling and not self._penalties:
-            step = QUICK_STEP
-        else:  # the further past the ceiling, the likelier it is that the limit has lifted
-            beyond = max(0.0, self.rate / self._ceiling - 1)
-            step = min(careful * (1 + 20 * beyond), QUICK_STEP)
-        self.rate *= 1 + step
-        if self._accepted > NEAR_AFTER and self.rate > LIFTED * max(achieved, self._ceiling):
-            self.rate = None
+        boldness = (self._accepted / self._patience) ** 2
+        self.rate *= 1 + min(FIRST_STEP * (PATIENCE / self._patience + boldness), LARGEST_STEP)
+        if boldness > 1 and self.rate > min(LIFTED * achieved, MAX_RATE):
+            self._unpace()
 
-    def refused(self, latest_serial: int, achieved: float) -> bool:
-        """Begin a new round. Returns False if chance explains the refusal."""
-        self._excess += 1
-        if self._noise and self._excess < TOLERANCE:
+    def refused(self, latest_serial: int, achieved: float, now: float) -> bool:
+        """Begin a new round. Returns False if our speed is not the reason."""
+        if self._noise.test:
+            if self._noise.is_proved():
+                self._unpace()
+            return self.rate is not None
+        if self._noise.explains_refusal(is_paced=self.rate is not None):
             return False
-        if self._is_noise():
+        self._barren = 0 if self._accepted else self._barren + 1
+        if self._barren > BARREN_ROUNDS:
             return False
-        sending = min(self.rate or math.inf, achieved * 2 if self.rate else achieved)
-        near = self.rate is not None and self._accepted >= NEAR_AFTER
-        self._sustained = max(self._sustained, min(achieved, sending))
-        self._ceiling = sending
-        self._begin_round(sending * (NEAR_CUT if near else FAR_CUT), latest_serial)
+        rate = self._before_penalty = self._cut(achieved, now)
+        self._begin_round(self._noise.end_round(rate, now), latest_serial, now)
         return True
 
-    def penalised(self) -> None:
-        """Going over the limit has cost more than the refusal, so it is approached warily."""
-        if self.rate is not None and self._refused == 0:
-            self._refused = 1
-            self._penalties = min(self._penalties + 1, 3)
+    def _cut(self, achieved: float, now: float) -> float:
+        if self.rate is None:
+            return DEEPEST_CUT * achieved
+        rate = min(self.rate, 2 * achieved)
+        if self._accepted >= LONG_ROUND and now > self._began:
+            average = max(self._accepted / (now - self._began), DEEPEST_CUT * rate)
+            self._average, self._short_rounds = average, 0
+            return UNDER_AVERAGE * min(average, rate)
+        self._short_rounds += 1
+        if self._average and self._short_rounds <= ROUNDS_PER_TEST:
+            return UNDER_AVERAGE * rate
+        self._average = None
+        # The sooner the refusal, the further off the limit.
+        return rate * min(max(DEEPEST_CUT, self._accepted / (self._accepted + 1)), LIGHTEST_CUT)
+
+    def penalised(self, latest_serial: int, now: float) -> bool:
+        """Going over the limit has shut a route out for longer than a pause. False if no news."""
+        if (rate := self._before_penalty) is None:
+            return False
+        self._before_penalty, self._noise = None, RefusalNoise()
+        if self._average:
+            rate, self._patience = LIGHTEST_CUT * self._average, WARY_PATIENCE
+        else:
+            rate, self._patience = (LIGHTEST_CUT + DEEPEST_CUT) / 2 * rate, 2 * PATIENCE
+        self._begin_round(rate, latest_serial, now)
+        self._began = math.inf  # the pause would spoil this round's average
+        return True
+
+    def resume(self, now: float) -> None:
+        """A pause has ended, which is no part of any round."""
+        self._began, self._accepted = now, self._accepted * self.has_windows
+        self._noise.tally = None
 
     def told_to_wait(self, latest_serial: int, now: float, seconds: float) -> None:
         """What was accepted between two such waits is the allowance of one window."""
         rate = self.rate
         if self._resumed is not None and now > self._resumed and self._accepted > 1:
             rate = WINDOW_MARGIN * self._accepted / (now + seconds - self._resumed)
-            self._ceiling = rate
-        self._resumed = now + seconds
-        self._begin_round(rate, latest_serial)
+        self._resumed, self._noise = now + seconds, RefusalNoise()
+        self._begin_round(rate, latest_serial, now)
 
-    def _begin_round(self, rate: float | None, latest_serial: int) -> None:
+    def _begin_round(self, rate: float | None, latest_serial: int, now: float) -> None:
         self.rate = rate and max(rate, MIN_RATE)
-        self._cut_serial = latest_serial
-        self._accepted = self._refused = 0
-        self._excess = 0.0
+        self._cut_serial, self._began, self._accepted = latest_serial, now, 0
 
-    def _is_noise(self) -> bool:
-        """Whether slowing down has left refusals as a small, steady share."""
-        if self.rate is None or self.rate > IMPLAUSIBLY_SLOW * self._sustained:
-            self._sample = (0, 0)
-            return False
-        refusals, requests = self._sample = (
-            self._sample[0] + 1,
-            self._sample[1] + self._accepted + 1,
-        )
-        if refusals < TOLERANCE:
-            return False
-        self._noise, self._sample = min(refusals / requests, 0.4), (0, 0)
-        self._ceiling, self._sustained = math.inf, 0.0
-        self._begin_round(None, self._cut_serial)
-        return True
+    def _unpace(self) -> None:
+        self.rate = self._average = None
+        self._patience = PATIENCE
+        self._noise.tally = None

@@ -28,12 +28,12 @@ SLOT_BOUND_AFTER = 20
 
 
 class Gate:
-    __slots__ = ("allowance", "is_lent", "last", "refusals")
+    __slots__ = ("allowance", "first_refusal", "is_lent", "last", "refusals")
 
     def __init__(self) -> None:
         self.last = -math.inf
         self.is_lent = False
-        self.refusals = 0  # in a row
+        self.refusals = self.first_refusal = 0  # how many in a row, and from which serial
         self.allowance: Allowance | None = None
 
     def ready_at(self, gap: float, in_use: int, now: float) -> float:
@@ -56,7 +56,10 @@ class AccountPace:
         return self.learned.rate if self.learned else None
 
     def achieved(self, now: float) -> float:
-        return len(self.recent) / max(now - self.recent[0][0], 0.001) if self.recent else 0.0
+        """The rate of successes, or infinity until there are enough to tell."""
+        if len(self.recent) < RECENT:
+            return math.inf
+        return RECENT / max(now - self.recent[0][0], 0.001)
 
 
 class SitePace(AccountPace):
@@ -168,13 +171,20 @@ class Paces:
         for pace, key in ((site.pace, site.key), (proxy.pace, proxy.key)):
             if pace is None:
                 continue
+            if lease.probed and len(site.leases) < 2:  # a pause says nothing of the crawl's rate
+                pace.recent.clear()
+                if pace.learned:
+                    pace.learned.resume(now)
             pace.recent.append((lease.started, proxy.label))
             if pace.learned:
                 was_paced = pace.learned.rate
-                pace.learned.accepted(pace.achieved(now))
+                # With routes cooling, a low rate does not show that the pace has stopped binding.
+                achieved = math.inf if site.closed_routes else pace.achieved(now)
+                pace.learned.accepted(lease.serial, achieved)
                 if was_paced and not pace.learned.rate:
                     self._events.append(PaceLearned(key, None))
-        if site.pace.routes and (gate := site.pace.routes.get(proxy.label)):
+        gate = site.pace.routes.get(proxy.label) if site.pace.routes else None
+        if gate and lease.serial > gate.first_refusal:
             gate.refusals = 0
 
     def refused(self, lease: Lease, outcome: Outcome, latest_serial: int, now: float) -> bool:
@@ -184,52 +194,62 @@ class Paces:
         if not page.policy.learn_pace:
             return False
         if outcome.sign is Sign.PROXY_BUSY:
-            pace = proxy.pace = proxy.pace or AccountPace()
-            gate, key, patience = pace.gate, proxy.key, page.policy.failure_threshold
-            if pace.recent and pace.recent[-1][0] > gate.last - 1 / (pace.rate or math.inf):
-                gate.refusals = 0
+            pace, key = proxy.pace or AccountPace(), proxy.key
+            proxy.pace = pace
         elif outcome.sign is Sign.THROTTLED and (proxy in site.servers or proxy.endpoint.rotating):
-            pace, key, patience = site.pace, site.key, 1
-            gate = self._route_gate(lease, now)
+            pace, key = site.pace, site.key
         else:
             return False
         learned = pace.learned = pace.learned or LearnedRate()
+        if lease.probed and pace is site.pace and not outcome.retry_after:
+            if learned.penalised(latest_serial, now):
+                self.cuts += 1
+                self._events.append(PaceLearned(key, learned.rate))
+            return False
+        if pace is site.pace:
+            # A second refusal in a row, of the route or of the page, says nothing new of the rate.
+            again = not proxy.endpoint.rotating and self._count_refusal(lease, now) > 1
+            if again or (page.trail and page.trail.throttled > 1):
+                return learned.explains(lease.serial)
         if learned.explains(lease.serial):
             return True
-        gate.refusals += 1
-        if gate.refusals > patience:  # slowing down has not helped this route
-            if gate.refusals > page.policy.failure_threshold:
-                learned.penalised()
-            return False
-        if page.trail and page.trail.throttled and pace is site.pace:
-            return False  # the page itself may be the trouble
 
-        before = learned.rate
-        if (outcome.retry_after or 0) > page.policy.cooldown:
-            assert outcome.retry_after
-            wait = min(outcome.retry_after, page.policy.max_retry_after)
+        before, wait = learned.rate, min(outcome.retry_after or 0, page.policy.max_retry_after)
+        if wait > page.policy.cooldown or (wait and learned.has_windows):
             learned.told_to_wait(latest_serial, now, wait)
-        elif not learned.refused(latest_serial, self._sending(lease, pace, now)):
-            if before and not learned.rate:
-                self._events.append(PaceLearned(key, None))
-            return False
-        if learned.rate:
+            explained = True
+        else:
+            achieved = pace.achieved(now) if before else self._sending(lease, pace, now)
+            explained = learned.refused(latest_serial, achieved, now)
+        if learned.rate != before:
             self.cuts += 1
             self._events.append(PaceLearned(key, learned.rate))
-            if pace is site.pace:
+            if not learned.rate:
+                pace.recent.clear()
+            elif pace is site.pace:
                 self._spread(lease, now, is_new=not before)
-        return True
+        return explained
+
+    def _count_refusal(self, lease: Lease, now: float) -> int:
+        gate = self._route_gate(lease, now)
+        if not gate.refusals:
+            gate.first_refusal = lease.serial
+        gate.refusals += 1
+        return gate.refusals
 
     def _sending(self, lease: Lease, pace: AccountPace, now: float) -> float:
-        if len(pace.recent) > 2:
-            return pace.achieved(now) * lease.site.pace.workers
-        median = lease.site.latencies[lease.page.renders].median
-        return (lease.proxy.in_flight + 1) / (median or 1.0)
+        """The rate of the latest requests that were not refused, those still out included."""
+        out = len(lease.site.leases) if pace is lease.site.pace else lease.proxy.in_flight
+        median = lease.site.latencies[lease.page.renders].median or 1.0
+        span = max(now - pace.recent[0][0], median) if pace.recent else median
+        return (
+            min((len(pace.recent) + out + 1) / span, (out + 1) / median) * lease.site.pace.workers
+        )
 
     def _spread(self, lease: Lease, now: float, *, is_new: bool) -> None:
         pace = lease.site.pace
         labels = dict.fromkeys(label for _, label in pace.recent)
-        pace.spread = max(len(labels), 1)
+        pace.spread = max(len(labels), 1 if len(pace.recent) == RECENT else pace.spread)
         if is_new:  # any of them may have been used just now
             for label in (*labels, *lease.site.in_use):
                 gate = pace.routes.setdefault(label, Gate())

@@ -70,7 +70,7 @@ class Picker:
             # A failure here should mean something, so it goes through the surest endpoint.
             accusers = (each.lease.proxy.label for each in site.doubt.failures)
             self._avoid = {*tried, *site.doubt.witnesses, *accusers}
-            proxy = self._latest_server()
+            proxy = None if site.pace.rate else self._latest_server()
         else:
             proxy = self._to_vouch_for() if site.answers.withheld else None
             if proxy is None and self._may_probe and budget:
@@ -99,9 +99,10 @@ class Picker:
     def _second_best(self, last_tried: list[str]) -> Proxy | None:
         """Lower the bar a step at a time."""
         self._avoid = last_tried
-        if self._passed_over and (proxy := self._ranked()):
+        may_try = self._page.purpose is Purpose.WORK
+        if self._site.servers and self._passed_over and (proxy := self._ranked()):
             return proxy
-        if self._page.purpose is Purpose.WORK and (proxy := self._trial(Standing.UNTRIED)):
+        if may_try and (proxy := self._trial(Standing.UNTRIED)):
             return proxy
         self._lenient, self._probes = True, Standing.UNPROMISING
         for self._avoid in (last_tried, ()) if last_tried else ((),):
@@ -166,18 +167,23 @@ class Picker:
 
     def _is_suspect(self, breaker: Breaker, proxy: Proxy) -> bool:
         policy, site = self._page.policy, self._site
-        if breaker is proxy and proxy.in_flight > 2:
-            # Requests are piling up on it, and none has come back for some time.
-            fair = len(site.leases) / (len(self._rings.working) or 1) + 1
-            quiet = self._now - proxy.answered_at > 2 * site.latencies[False].median > 0
-            if quiet and site.in_use.get(proxy.label, 0) > fair:
-                return True
+        if breaker is proxy and proxy.in_flight > 2 and self._is_hanging(proxy):
+            return True
         suspicion = breaker.suspicion
         if not suspicion or proxy.endpoint.rotating:
             return False
         has_credit = proxy.answered if breaker is proxy else proxy in site.servers
         enough = len(suspicion.accused) >= (policy.failure_threshold if has_credit else 1)
         return enough and self._now - suspicion.accused_at < policy.cooldown
+
+    def _is_hanging(self, proxy: Proxy) -> bool:
+        """Requests are piling up on it, while others answer later ones."""
+        site = self._site
+        late = self._now - 2 * site.latencies[self._page.renders].median
+        if proxy.answered_at > late or proxy.endpoint.rotating:
+            return False
+        own = (each for each in site.leases if each.proxy is proxy and each.started < late)
+        return sum(proxy.answered < each.serial < site.last_served for each in own) > 1
 
     def _note(self, lack: Lack) -> bool:
         if lack not in self._lacks:
