@@ -45,18 +45,13 @@ CONTENDERS = {
 }
 
 
-def impatient(kind, seed):
-    world = draw(kind, seed, DIRTY_PAGES)
-    world.settings["DOWNLOAD_TIMEOUT"] = TIMEOUT
-    return world
-
-
 def arrivals(trace, ideal):
     """When each page came, in the crawl and in the ideal one."""
     return [sorted(each.time for each in own.endings if each.right) for own in (trace, ideal)]
 
 
 def dirty_list(seed):
+    impatient = partial(draw, pages=DIRTY_PAGES, settings={"DOWNLOAD_TIMEOUT": TIMEOUT})
     world = impatient("dirty_list", seed)
     print(world)
     figure, axes = chart(

@@ -6,6 +6,7 @@ requests that drew a 403 or a 429.
 """
 
 import argparse
+import json
 import os
 import statistics
 import sys
@@ -24,6 +25,11 @@ MIN_PAGES = 150  # the faults pick theirs from among this many
 RIVALS_CPU_LIMIT = 300  # a rival that hammers a site for minutes is still allowed to finish
 
 
+def setting(text):
+    name, value = text.split("=", 1)
+    return name, json.loads(value)
+
+
 def arguments():
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Kinds: {', '.join(KINDS)}")
     add = parser.add_argument
@@ -33,6 +39,7 @@ def arguments():
     add("--replay", type=int, metavar="SEED", help="print one world's downloads and log")
     add("--contender", choices=["proxycool", "rotating", "autothrottle"], default="proxycool")
     add("--pages", type=int, help="in each world (default: 150 to 300)")
+    add("-s", "--set", type=setting, action="append", default=[], metavar="NAME=JSON")
     add("--jobs", type=int, default=os.cpu_count(), help="worlds at once (default: one a core)")
     add("--cpu-limit", type=float, metavar="SECONDS", help=f"for a world (default: {CPU_LIMIT})")
     options = parser.parse_args()
@@ -77,7 +84,7 @@ def main():
         run,
         contender=options.contender,
         cpu_limit=options.cpu_limit or usual_limit * max(1, (options.pages or 0) / 300),
-        draw=partial(draw, pages=options.pages),
+        draw=partial(draw, pages=options.pages, settings=options.set),
     )
     if options.replay is not None:
         result = crawl(options.kinds[0], options.replay, story=True)

@@ -66,6 +66,8 @@ KINDS = {
 }
 
 
-def draw(kind, seed, pages=None):
+def draw(kind, seed, pages=None, settings=()):
     random = Random(f"{kind} {seed}")
-    return World(random, KINDS[kind](random), pages)
+    world = World(random, KINDS[kind](random), pages)
+    world.settings.update(settings)
+    return world

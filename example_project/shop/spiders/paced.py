@@ -8,6 +8,7 @@ class PacedSpider(scrapy.Spider):
     """Crawls a site that limits each address without saying so, and logs the learned pace."""
 
     name = "paced"
+    pages = 0
 
     async def start(self):
         if not self.settings["LIMITED_URL"]:
@@ -17,7 +18,7 @@ class PacedSpider(scrapy.Spider):
 
     def parse(self, response):
         yield {"url": response.url}
-        pages = self.crawler.stats.get_value("item_scraped_count", 0)
+        self.pages += 1
         [site] = site_status(self.crawler).values()
-        if site.pace and pages % 10 == 0:
-            self.logger.info("After %d pages, the pace is %.1f a second", pages, site.pace)
+        if site.pace and self.pages % 10 == 0:
+            self.logger.info("After %d pages, the pace is %.1f a second", self.pages, site.pace)
