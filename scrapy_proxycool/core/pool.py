@@ -21,12 +21,24 @@ from .pages.deadlines import FIRST_REVIEW, Progress, Watch
 from .pages.lease import Lease
 from .pages.page import Kind, Page, Purpose
 from .policy import Policy
-from .records import Breaker, Proxy, Site
-from .selection.pace import AccountPace
+from .records import Breaker, Proxy
+from .selection.sessions import SavedSession
+from .selection.sharing import Limit, Rule, Sharing
 from .selection.spending import Spending
 from .states import Event, Key, State, Transition
 
-__all__ = ["FIRST_REVIEW", "Kind", "Lease", "Page", "Pool", "Progress", "Purpose"]
+__all__ = [
+    "FIRST_REVIEW",
+    "Kind",
+    "Lease",
+    "Limit",
+    "Page",
+    "Pool",
+    "Progress",
+    "Purpose",
+    "Rule",
+    "SavedSession",
+]
 
 
 class Pool:
@@ -45,6 +57,8 @@ class Pool:
         self._admission = self._dispatch.admission
         self._judgement = Judgement(self._dispatch, self._events)
         self._spending = Spending(max_cost, self._events)
+        paces, sessions = self._admission.paces, self._admission.sessions
+        self.sharing = Sharing(self._registry, paces, sessions, self._dispatch.room.stir)
         self._registry.add(endpoints)
 
     # A page's way
@@ -236,6 +250,10 @@ class Pool:
             breaker.load > 0,
         )
 
+    def known_keys(self) -> set[Key]:
+        """Every endpoint, route and site that has a record. The pool forgets the idle ones."""
+        return {each.key for each in self._registry.breakers()}
+
     def changed_keys(self) -> list[Key]:
         """Every endpoint, route and site that has ever changed state."""
         return [each.key for each in self._registry.breakers() if each.history]
@@ -251,13 +269,11 @@ class Pool:
         if label in self._registry.endpoints:
             self._registry.restore(label)
 
-    def adopt_pace(self, key: Key, rate: float | None) -> None:
-        breaker = self._registry.find(key)
-        if isinstance(breaker, Proxy):
-            breaker.pace = breaker.pace or AccountPace()
-        if isinstance(breaker, Proxy | Site) and breaker.pace:
-            self._admission.paces.adopt(breaker.pace, rate)
-            self._dispatch.room.stir(breaker)
+    def saved_sessions(self) -> list[SavedSession]:
+        return self._admission.sessions.saved()
+
+    def resume_sessions(self, saved: Iterable[SavedSession], now: float) -> None:
+        self._admission.sessions.resume(saved, self._registry, now)
 
     def is_current(self, lease: Lease) -> bool:
         return not lease.is_stale

@@ -14,6 +14,7 @@ from twisted.internet.defer import Deferred
 
 from .. import signals
 from ..classify.answers import answer_of
+from ..classify.classifier import Reading
 from ..classify.quota import quota_of
 from ..compat import guard
 from ..compat.departure import Fetch
@@ -80,7 +81,7 @@ class Departures:
             self._announce_move(request, page, lease)
 
         try:
-            result, reading = await self._transport.send(download, fetch)
+            result, reading = await self._download(download, fetch)
         except BaseException:
             self._driver.release(lease)
             raise
@@ -105,6 +106,15 @@ class Departures:
         if departed is None:
             raise LeaseWithdrawn
         return departed
+
+    async def _download(
+        self, download: Download, fetch: Fetch
+    ) -> tuple[Response | Exception, Reading]:
+        try:
+            return await self._transport.send(download, fetch)
+        finally:
+            if self._sync:
+                self._sync.ended(download.lease)
 
     def _review(self, lease: Lease, progress: Progress, now: float) -> Outcome | float:
         result = self._pool.review(lease, progress, now)
@@ -174,7 +184,7 @@ class Departures:
         if self._sync and not await self._sync.claim(lease):
             raise LeaseWithdrawn
         download = Download(request, lease, handler, self._review, self._driver.now)
-        result, reading = await self._transport.send(download, fetch)
+        result, reading = await self._download(download, fetch)
         if reading.outcome is not INTERRUPTED:
             self._report(download, result, reading.outcome, is_wanted=False)
             self._driver.settle()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
-import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
-from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred, gatherResults
 
 from ..core.events import Changed, Snapshot
@@ -17,20 +16,18 @@ from ..core.outcome import Outcome, Sign
 from ..core.policy import Policies, Policy
 from ..core.pool import Lease
 from ..core.states import Event, Key, State, Transition
-from ..core.values import ConfigError
-from ..stores.base import SERVED, Record, Store, StoreError, Write
-from .clock import Timer, Worker
+from ..stores.base import LEASE, SERVED, Record, Store, Write
+from .clock import Timer
 from .driver import Driver
-
-logger = logging.getLogger(__name__)
+from .shared_limits import SharedLimits
+from .shared_paces import SharedPaces
+from .store_link import StoreLink
 
 POLL_INTERVAL = 0.25
-LEASE = 5.0
 POLLS_PER_RENEWAL = 4
 POLLS_PER_FLUSH = 20
-
-_T = TypeVar("_T")
-_Reading = tuple[list[Record], Any, bool]
+POLLS_PER_RETRY = 40  # of a store that refuses us
+SPARE_KEYS = 1000  # that may be kept beyond those that the pool needs
 
 
 class StoreSync:
@@ -39,16 +36,18 @@ class StoreSync:
         self._driver = driver
         self._pool = driver.pool
         self._policies = policies
-        self._id = uuid.uuid4().hex
-        self._worker = Worker("proxycool-store")
-        self._online = True  # cleared by the worker, so that jobs behind a failed one fail fast
-        self._cursor: Any = None
+        self._link = link = StoreLink(store)
+        self._limits = SharedLimits(link, driver)
+        self._paces = SharedPaces(link, driver, policies)
+        self._cursor: Any = None  # None: the next poll reads everything
         self._read_everything = False
+        self._is_reading = False
         self._seen: dict[Key, int] = {}  # the store's own generations
         self._writing: Counter[Key] = Counter()
         self._unsaved: dict[Key, bool] = {}  # changed while offline; True by an operator
         self._leases: dict[Key, int] = {}
         self._counts: defaultdict[Key, Counter[str]] = defaultdict(Counter)
+        self._forget_at = SPARE_KEYS
         self._polls = 0
         self._timer: Timer | None = None
         self._stopped = False
@@ -56,20 +55,21 @@ class StoreSync:
 
     async def start(self) -> None:
         """Resume from what the store holds."""
-        counts = await maybe_deferred_to_future(self._call(self._store.counts))
-        for (label, site), named in (counts or {}).items():
-            if label and site is None and named.get(SERVED):
+        reading = self._link.call(partial(self._store.counts, endpoints_only=True))
+        for (label, _), named in (await maybe_deferred_to_future(reading) or {}).items():
+            if label and named.get(SERVED):
                 self._pool.restore(label)
-        await maybe_deferred_to_future(self._poll())
+        await self._read()
+        self._timer = self._driver.clock.callLater(POLL_INTERVAL, self._poll)
 
     async def stop(self) -> None:
         self._stopped = True
         if self._timer:
             self._timer.cancel()
         self._tend_leases(renew=False)
+        self._limits.stop()
         self._flush_counts()
-        await maybe_deferred_to_future(self._worker.submit(self._store.close))
-        self._worker.stop()
+        await maybe_deferred_to_future(self._link.close())
 
     def refresh(self) -> None:
         """Look for the records of endpoints that have just joined."""
@@ -85,9 +85,17 @@ class StoreSync:
             self._counts[label, lease.page.site][outcome.sign.name.lower()] += 1
 
     async def claim(self, lease: Lease) -> bool:
-        """Whether this process may send the lease's probe, rather than another one."""
-        if not lease.is_probe:
-            return True
+        """Whether the lease may leave now, given what the other processes have sent."""
+        if lease.is_probe and not await self._claim_probe(lease):
+            self._pool.sharing.recall(lease, self._pool.sharing.limits(lease))
+            return False
+        return await self._limits.claim(lease)
+
+    def ended(self, lease: Lease) -> None:
+        """The lease's download is over, so another process may have its place."""
+        self._limits.ended(lease)
+
+    async def _claim_probe(self, lease: Lease) -> bool:
         writes = []
         for key in lease.probes:
             if snapshot := self._snapshot(key):
@@ -117,7 +125,7 @@ class StoreSync:
             level=snapshot.level,
             left=left,
             expected=None if force else self._seen.get(key, 0),
-            writer=self._id,
+            writer=self._link.id,
             is_news=is_news,
             exceeds_policy=last.pause > self._policy(last).max_cooldown,
         )
@@ -132,10 +140,10 @@ class StoreSync:
                 return True
             self._adopt(record)
             self._settle()
-            return record.writer == self._id
+            return record.writer == self._link.id
 
         self._writing[key] += 1
-        return self._call(lambda: self._store.write(write)).addCallback(written)
+        return self._link.call(lambda: self._store.write(write)).addCallback(written)
 
     def _adopt(self, record: Record) -> None:
         # With a write under way, its answer will bring whatever is newest.
@@ -148,52 +156,88 @@ class StoreSync:
                 left, max(policy.max_cooldown, record.exceeds_policy * policy.max_retry_after)
             )
         history = [*(transition for _, transition in record.history[:-1]), record.last]
-        is_ours = record.writer == self._id and self._snapshot(key)
+        is_ours = record.writer == self._link.id and self._snapshot(key)
         if is_ours or self._pool.adopt(history, record.level, left, self._driver.now()):
             self._seen[key] = record.generation
 
     def _policy(self, transition: Transition) -> Policy:
         return self._policies.for_site(transition.site or "").for_cause(transition.cause)
 
-    def _poll(self) -> Deferred[None]:
-        self._timer = None
-        self._polls += 1
-        if self._polls % POLLS_PER_RENEWAL == 0:
-            self._tend_leases(renew=True)
-        if self._polls % POLLS_PER_FLUSH == 0 and self._online:
-            self._flush_counts()
-        cursor = self._cursor if self._online and not self._read_everything else None
-        self._read_everything = False
-        return self._call(lambda: self._store.read(cursor), even_offline=True).addCallback(
-            self._polled
-        )
-
-    def _polled(self, reading: _Reading | None) -> None:
-        if self._stopped:
-            return
+    def _poll(self) -> None:
         self._timer = self._driver.clock.callLater(POLL_INTERVAL, self._poll)
-        if reading is None:
-            return
-        records, self._cursor, complete = reading
-        if complete:
-            if not self._online:
-                logger.info("The store is back")
-            self._online = True
-            self._reconcile({record.key: record.generation for record in records})
-        for record in records:
-            self._adopt(record)
+        self._polls += 1
+        if renew := self._polls % POLLS_PER_RENEWAL == 0:
+            self._tend_leases(renew=True)
+        self._limits.tend(renew=renew)
+        if self._polls % POLLS_PER_FLUSH == 0 and self._link.is_online:
+            self._flush_counts()
+        self._forget()
+        if not (self._is_reading or (self._link.is_refused and self._polls % POLLS_PER_RETRY)):
+            deferred_from_coro(self._read())
+
+    async def _read(self) -> None:
+        self._is_reading = True
+        try:
+            self._paces.poll()
+            if self._read_everything or not (self._link.is_online and await self._read_news()):
+                await self._read_all()
+        finally:
+            self._is_reading = False
         self._settle()
 
-    def _reconcile(self, stored: dict[Key, int]) -> None:
+    async def _read_news(self) -> bool:
+        if self._cursor is None:
+            return False
+        reading = self._link.call(partial(self._store.news, self._cursor))
+        if (news := await maybe_deferred_to_future(reading)) is None:
+            return not self._link.is_online
+        records, self._cursor = news
+        for record in records:
+            self._adopt(record)
+        return True
+
+    async def _read_all(self) -> None:
+        """A batch at a time, so that a large store takes little memory and holds up no request."""
+        self._read_everything = False
+        reading = self._link.call(self._store.cursor, even_offline=True)
+        self._cursor = await maybe_deferred_to_future(reading)
+        if self._cursor is None:
+            return
+        self._link.reconnected()
+        unmet, batches = set(self._pool.changed_keys()), self._store.scan()
+        while (batch := await self._next(batches)) is not None:
+            for record in batch:
+                if record.key in unmet:
+                    unmet.remove(record.key)
+                    self._reconcile(record.key, record.generation)
+                self._adopt(record)
+            self._forget()
+        for key in unmet if self._link.is_online and not self._stopped else ():
+            self._reconcile(key, None)
+
+    async def _next(self, batches: Iterator[list[Record]]) -> list[Record] | None:
+        reading = self._link.call(lambda: next(batches, None))
+        return await maybe_deferred_to_future(reading)
+
+    def _reconcile(self, key: Key, stored: int | None) -> None:
         """Offer what changed meanwhile, or was lost. Where another process wrote first, it wins."""
-        unsaved, self._unsaved = self._unsaved, {}
-        for key in self._pool.changed_keys():
-            # A lower generation than was seen means that Redis came back from an older snapshot.
-            lost = stored.get(key, -1) < self._seen.get(key, 0)
-            if lost:
-                self._seen[key] = stored.get(key, 0)
-            if (lost or key in unsaved) and (snapshot := self._snapshot(key)):
-                self._write(snapshot, snapshot.left, force=unsaved.get(key, False))
+        # A lower generation than was seen means that Redis came back from an older snapshot.
+        if is_lost := stored is None or stored < self._seen.get(key, 0):
+            self._seen[key] = stored or 0
+        if (is_lost or key in self._unsaved) and (snapshot := self._snapshot(key)):
+            self._write(snapshot, snapshot.left, force=self._unsaved.pop(key, False))
+
+    def _forget(self) -> None:
+        """Drop what is kept about the routes and sites that the pool itself has forgotten."""
+        tables: tuple[dict[Key, Any], ...] = (self._seen, self._unsaved)
+        if not self._link.is_online:  # counters pile up only then
+            tables += (self._counts,)
+        if sum(map(len, tables)) > self._forget_at:
+            known = self._pool.known_keys()
+            for table in tables:
+                for key in table.keys() - known:
+                    del table[key]
+            self._forget_at = 2 * sum(map(len, tables)) + SPARE_KEYS
 
     def _tend_leases(self, *, renew: bool) -> None:
         for key, generation in list(self._leases.items()):
@@ -217,24 +261,8 @@ class StoreSync:
                 self._counts[key].update(counts[key])
 
         if counts:
-            self._call(save).addCallback(keep_unless)
+            self._link.call(save).addCallback(keep_unless)
 
     def _settle(self) -> None:
         if not self._stopped:
             self._driver.settle()
-
-    def _call(self, job: Callable[[], _T], *, even_offline: bool = False) -> Deferred[_T | None]:
-        """Run a job in the worker. It gives None if the store cannot be reached."""
-
-        def guarded() -> _T | None:
-            try:
-                return job() if self._online or even_offline else None
-            except (StoreError, ConfigError) as error:
-                if self._online:
-                    logger.warning(
-                        "The store is unavailable (%s); going on with local state", error
-                    )
-                self._online = False
-                return None
-
-        return self._worker.submit(guarded)

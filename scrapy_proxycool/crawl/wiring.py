@@ -32,6 +32,7 @@ from .record import Records
 from .reload import Reloader
 from .retries import Retries
 from .robots import RobotsGuard
+from .saved_sessions import SavedSessions
 from .store_sync import StoreSync
 from .telemetry import Telemetry
 from .watchdog import Watchdog
@@ -56,6 +57,9 @@ class Runtime:
         self.telemetry = telemetry = Telemetry(crawler, driver)
         self.check = CheckDeadline(config.check_timeout, driver) if is_check() else None
         self.sync = None if self.check else self._open_store()
+        if (jobdir := crawler.settings.get("JOBDIR")) and not self.check:
+            self._saved_sessions = SavedSessions(jobdir, driver)
+            crawler.signals.connect(self._saved_sessions.save, signals.spider_closed)
         self.classifier = Classifier(crawler, config.hooks)
         self.robots = RobotsGuard(crawler)
         records = self.records = Records()

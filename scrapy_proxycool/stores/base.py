@@ -3,20 +3,25 @@
 A store knows nothing of the state machine. It holds the latest snapshot of each breaker and accepts
 a new one only from a writer who has seen the one before. A probe's lease is such a write too, so
 the generation that it creates is its fencing token.
+
+Beside the records it holds claims, by which workers share a limit, and the rates that they learn.
 """
 
 from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ..core.states import HISTORY_LENGTH, Cause, Key, Phase, State, Transition
 
 FORMAT_VERSION = 1
 KEEP_FOR = 30 * 24 * 3600  # seconds that an untouched record lasts
+LEASE = 5.0  # seconds for which a dead worker keeps what it held
+BATCH = 500  # records read at once
+MAX_PACES = 10_000
 SERVED = "served"  # the counter of an endpoint's successes, beside one for each cause
 
 Counts: TypeAlias = Mapping[Key, Mapping[str, int]]
@@ -24,6 +29,10 @@ Counts: TypeAlias = Mapping[Key, Mapping[str, int]]
 
 class StoreError(Exception):
     """The store cannot be reached just now, or what it holds cannot be read."""
+
+
+class StoreRefused(StoreError):
+    """The store is there, but will not serve us until its setup or ours is changed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,20 +72,68 @@ class Record:
         return State.PROBE_ALLOWED if over else self.last.new
 
 
+class Claim(NamedTuple):
+    """Asks for one of the places that go by a name, or renews the holder's."""
+
+    name: str
+    holder: str
+    places: int
+    seconds: float  # 0 takes no place, and gives back the holder's
+
+
+class Vacancy(NamedTuple):
+    others: int  # holders besides the one who asked
+    wait: float  # 0 if they leave a place free; otherwise until the first of their claims lapses
+
+
+class Pace(NamedTuple):
+    key: Key
+    rate: float | None  # requests a second for each worker; None once the limit has lifted
+    workers: int | None  # None if they had not been counted
+    writer: str
+
+
 class Store(ABC):
     @abstractmethod
     def write(self, write: Write) -> Record:
         """Apply `write` atomically, if it is not stale. Returns the record as it then stands."""
 
     @abstractmethod
+    def cursor(self) -> Any:
+        """The point from which `news` will tell of whatever a `scan` begun now could miss."""
+
+    @abstractmethod
+    def scan(self) -> Iterator[list[Record]]:
+        """Every record, a batch at a time. One that is written meanwhile may come twice."""
+
+    @abstractmethod
+    def news(self, since: Any) -> tuple[list[Record], Any] | None:
+        """Records written after a cursor, and the next cursor. None if it takes a new scan."""
+
     def read(self, since: Any = None) -> tuple[list[Record], Any, bool]:
-        """The records written after a cursor, the next cursor, and whether that was all of them."""
+        """The news, or else every record; the next cursor; and whether that was every record."""
+        if since is not None and (news := self.news(since)):
+            return *news, False
+        cursor = self.cursor()
+        records = {record.key: record for batch in self.scan() for record in batch}
+        return list(records.values()), cursor, True
+
+    @abstractmethod
+    def claim(self, claims: Sequence[Claim], *, together: bool = False) -> list[Vacancy]:
+        """Atomically grant each claim that finds a place; if `together`, all of them or none."""
+
+    @abstractmethod
+    def write_pace(self, pace: Pace) -> None: ...
+
+    @abstractmethod
+    def paces(self, since: Any = None) -> tuple[list[Pace], Any]:
+        """The latest pace of each key that was written after a cursor, and the next cursor."""
 
     @abstractmethod
     def add_counts(self, counts: Counts) -> None: ...
 
     @abstractmethod
-    def counts(self) -> dict[Key, dict[str, int]]: ...
+    def counts(self, *, endpoints_only: bool = False) -> dict[Key, dict[str, int]]: ...
 
     @abstractmethod
     def now(self) -> float:
@@ -120,6 +177,14 @@ def decode(stored: str | bytes, now: float) -> Record:
         )
     except (ValueError, TypeError, KeyError, AttributeError):
         raise StoreError("a record is damaged") from None
+
+
+def decode_pace(stored: str) -> Pace:
+    try:
+        (label, site), *rest = json.loads(stored)
+        return Pace((label, site), *rest)
+    except (ValueError, TypeError):
+        raise StoreError("a pace is damaged") from None
 
 
 def _transition(fields: dict[str, Any]) -> Transition:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any
 
 import redis
@@ -15,22 +15,56 @@ from redis.retry import Retry
 from ..core.states import Key, State
 from ..core.values import ConfigError
 from .base import (
+    BATCH,
     FORMAT_VERSION,
     KEEP_FOR,
+    MAX_PACES,
+    Claim,
     Counts,
+    Pace,
     Record,
     Store,
-    StoreError,
+    Vacancy,
     Write,
     apply,
     decode,
+    decode_pace,
     key_text,
     text_key,
 )
+from .redis_errors import explain
 
 TIMEOUT = 2.0
 FEED_LENGTH = 10_000
-BATCH = 1000
+
+# Each name is a sorted set of holders, scored by the microsecond at which their claims lapse.
+_CLAIM = """
+local claims, together = cjson.decode(ARGV[1]), ARGV[2] == '1'
+local time = redis.call('TIME')
+local now = time[1] * 1e6 + time[2]
+local function lapses(key, rank)
+    return tonumber(redis.call('ZRANGE', key, rank, rank, 'WITHSCORES')[2])
+end
+local vacancies, all_free = {}, true
+for i, key in ipairs(KEYS) do
+    local holder, places = unpack(claims[i])
+    redis.call('ZREMRANGEBYSCORE', key, 0, now)
+    local holds = redis.call('ZSCORE', key, holder)
+    local others = redis.call('ZCARD', key) - (holds and 1 or 0)
+    local wait = (holds or others < places) and 0 or lapses(key, 0) - now
+    vacancies[i], all_free = {others, wait}, all_free and wait == 0
+end
+for i, key in ipairs(KEYS) do
+    local holder, places, seconds = unpack(claims[i])
+    if seconds == 0 then
+        redis.call('ZREM', key, holder)
+    elseif all_free or (vacancies[i][2] == 0 and not together) then
+        redis.call('ZADD', key, now + math.ceil(seconds * 1e6), holder)
+        redis.call('PEXPIREAT', key, math.ceil(lapses(key, -1) / 1e3))
+    end
+end
+return vacancies
+"""
 
 # Which incarnation of the data was read, and how far into its feed of changed keys.
 _Cursor = tuple[str, str]
@@ -52,13 +86,14 @@ class RedisStore(Store):
         self._prefix = f"proxycool:{namespace}:"
         self._feed = f"{self._prefix}feed"
         self._epoch = f"{self._prefix}epoch"
+        self._paces = f"{self._prefix}paces"
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except (redis.RedisError, OSError) as error:
-            raise StoreError(f"Redis: {type(error).__name__}") from None
+            raise explain(error, self._prefix) from None
 
     def write(self, write: Write) -> Record:
         name = f"{self._prefix}record:{key_text(write.key)}"
@@ -76,43 +111,71 @@ class RedisStore(Store):
             record: Record = self._redis.transaction(attempt, name, value_from_callable=True)
         return record
 
-    def read(self, since: _Cursor | None = None) -> tuple[list[Record], _Cursor, bool]:
-        with self._errors():
-            if since is not None:
-                pipe = self._redis.pipeline().get(self._epoch)
-                epoch, news = pipe.xrange(self._feed, f"({since[1]}", count=FEED_LENGTH).execute()
-                # A new epoch means that Redis lost its data; a full feed, that we fell behind.
-                if epoch == since[0] and len(news) < FEED_LENGTH:
-                    names = list({fields["name"] for _, fields in news})
-                    return self._records(names), (epoch, news[-1][0]) if news else since, False
-            return self._read_all()
-
-    def _read_all(self) -> tuple[list[Record], _Cursor, bool]:
+    def cursor(self) -> _Cursor:
         pipe = self._redis.pipeline()
         pipe.set(self._epoch, f"{FORMAT_VERSION} {uuid.uuid4().hex}", nx=True, ex=KEEP_FOR)
-        _, epoch, newest = pipe.get(self._epoch).xrevrange(self._feed, count=1).execute()
+        pipe.expire(self._epoch, KEEP_FOR).get(self._epoch).xrevrange(self._feed, count=1)
+        with self._errors():
+            *_, epoch, newest = pipe.execute()
         version = epoch.partition(" ")[0]
         if version != str(FORMAT_VERSION):
             raise ConfigError(
                 f"Redis holds format {version!r}; this release reads {FORMAT_VERSION}"
             )
-        records = self._records(self._scan("record"))
-        pipe.expire(self._epoch, KEEP_FOR)
-        for record in records:
-            if record.state is State.DISABLED:  # nothing else would ever touch it again
-                pipe.expire(f"{self._prefix}record:{key_text(record.key)}", KEEP_FOR)
-        pipe.execute()
-        return records, (epoch, newest[0][0] if newest else "0-0"), True
+        return epoch, newest[0][0] if newest else "0-0"
 
-    def _scan(self, kind: str) -> list[str]:
-        return list(set(self._redis.scan_iter(f"{self._prefix}{kind}:*", count=BATCH)))
+    def scan(self) -> Iterator[list[Record]]:
+        with self._errors():
+            for names in self._names("record:*"):
+                records, pipe = self._records(names), self._redis.pipeline()
+                for record in records:
+                    if record.state is State.DISABLED:  # nothing else would ever touch it again
+                        pipe.expire(f"{self._prefix}record:{key_text(record.key)}", KEEP_FOR)
+                pipe.execute()
+                yield records
+
+    def news(self, since: _Cursor) -> tuple[list[Record], _Cursor] | None:
+        with self._errors():
+            pipe = self._redis.pipeline().get(self._epoch)
+            epoch, news = pipe.xrange(self._feed, f"({since[1]}", count=FEED_LENGTH).execute()
+            # A new epoch means that Redis lost its data; a full feed, that we fell behind.
+            if epoch != since[0] or len(news) == FEED_LENGTH:
+                return None
+            names = list({fields["name"] for _, fields in news})
+            return self._records(names), (epoch, news[-1][0]) if news else since
+
+    def _names(self, pattern: str) -> Iterator[list[str]]:
+        position = None
+        while position != 0:
+            position, names = self._redis.scan(position or 0, self._prefix + pattern, BATCH)
+            yield names
 
     def _records(self, names: list[str]) -> list[Record]:
-        records = []
-        for batch in _batches(names):
-            time, texts = self._redis.pipeline().time().mget(batch).execute()
-            records += [decode(text, _seconds(time)) for text in texts if text is not None]
-        return records
+        if not names:
+            return []
+        time, texts = self._redis.pipeline().time().mget(names).execute()
+        return [decode(text, _seconds(time)) for text in texts if text is not None]
+
+    def claim(self, claims: Sequence[Claim], *, together: bool = False) -> list[Vacancy]:
+        names = [f"{self._prefix}claims:{claim.name}" for claim in claims]
+        terms = json.dumps([claim[1:] for claim in claims])
+        with self._errors():
+            answers = self._redis.eval(_CLAIM, len(names), *names, terms, int(together))
+        return [Vacancy(others, wait / 1e6) for others, wait in answers]
+
+    def write_pace(self, pace: Pace) -> None:
+        pipe = self._redis.pipeline()
+        pipe.xadd(self._paces, {"pace": json.dumps(pace)}, maxlen=MAX_PACES)
+        with self._errors():
+            pipe.expire(self._paces, KEEP_FOR).execute()
+
+    def paces(self, since: str | None = None) -> tuple[list[Pace], str]:
+        since = since or "0-0"
+        with self._errors():
+            entries = self._redis.xrange(self._paces, f"({since}")
+        paces = (decode_pace(fields["pace"]) for _, fields in entries)
+        latest = {pace.key: pace for pace in paces}
+        return list(latest.values()), entries[-1][0] if entries else since
 
     def add_counts(self, counts: Counts) -> None:
         pipe = self._redis.pipeline()
@@ -124,10 +187,10 @@ class RedisStore(Store):
         with self._errors():
             pipe.execute()
 
-    def counts(self) -> dict[Key, dict[str, int]]:
+    def counts(self, *, endpoints_only: bool = False) -> dict[Key, dict[str, int]]:
         counts = {}
         with self._errors():
-            for batch in _batches(self._scan("counts")):
+            for batch in self._names("counts:* " if endpoints_only else "counts:*"):
                 pipe = self._redis.pipeline(transaction=False)
                 for name in batch:
                     pipe.hgetall(name)
@@ -146,9 +209,3 @@ class RedisStore(Store):
 
 def _seconds(time: tuple[int, int]) -> float:
     return time[0] + time[1] / 1e6
-
-
-def _batches(names: list[str]) -> Iterator[list[str]]:
-    remaining = iter(names)
-    while batch := list(islice(remaining, BATCH)):
-        yield batch

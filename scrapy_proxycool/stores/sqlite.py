@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..core.states import Key
 from ..core.values import ConfigError
 from .base import (
+    BATCH,
     FORMAT_VERSION,
     KEEP_FOR,
+    MAX_PACES,
+    Claim,
     Counts,
+    Pace,
     Record,
     Store,
     StoreError,
+    Vacancy,
     Write,
     apply,
     decode,
+    decode_pace,
     key_text,
     text_key,
 )
@@ -40,6 +47,15 @@ _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+# Files of version 0.1.0 lack these tables. That version ignores them, so the format is the same.
+_ADDITIONS = {
+    "claims": """(
+        namespace TEXT NOT NULL, name TEXT NOT NULL, holder TEXT NOT NULL, taken REAL NOT NULL,
+        lapses REAL NOT NULL, PRIMARY KEY (namespace, name, holder)) WITHOUT ROWID""",
+    "paces": """(
+        sequence INTEGER PRIMARY KEY AUTOINCREMENT, namespace TEXT NOT NULL, key TEXT NOT NULL,
+        written REAL NOT NULL, pace TEXT NOT NULL, UNIQUE (namespace, key))""",
+}
 
 
 class SqliteStore(Store):
@@ -83,21 +99,30 @@ class SqliteStore(Store):
                 )
             if self._db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise StoreError("it is damaged")
-        self.read()
+            for _ in self.scan():  # fails on a damaged record
+                pass
+            present = {name for (name,) in self._db.execute("SELECT name FROM sqlite_master")}
+            for table in _ADDITIONS.keys() - present:
+                self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} {_ADDITIONS[table]}")
 
     def _is_empty(self) -> bool:
         return not self._db.execute("SELECT 1 FROM sqlite_master").fetchone()
 
     def _prune(self) -> None:
         # Age counts from the newest row, so that a store left alone for months loses nothing.
-        for table, keep in (("records", "state = 'disabled'"), ("counts", "0")):
+        for table, keep, rows in (
+            ("records", "state = 'disabled'", MAX_ROWS),
+            ("counts", "0", MAX_ROWS),
+            ("paces", "0", MAX_PACES),
+        ):
             self._db.execute(
                 f"""DELETE FROM {table} WHERE NOT {keep} AND (
                     written < (SELECT max(written) FROM {table}) - ? OR
                     written < (SELECT written FROM {table} ORDER BY written DESC
                                LIMIT 1 OFFSET ?))""",
-                (KEEP_FOR, MAX_ROWS),
+                (KEEP_FOR, rows),
             )
+        self._db.execute("DELETE FROM claims WHERE lapses <= ?", (self.now(),))
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -127,16 +152,72 @@ class SqliteStore(Store):
                 )
         return record
 
-    def read(self, since: int | None = None) -> tuple[list[Record], int, bool]:
+    def cursor(self) -> int:
         with self._errors():
-            # The plus keeps the planner on the sequence, which makes an idle poll one lookup.
-            rows = self._db.execute(
-                "SELECT sequence, record FROM records WHERE sequence > ? AND +namespace = ?",
-                (since or 0, self._namespace),
-            ).fetchall()
+            (newest,) = self._db.execute("SELECT max(sequence) FROM records").fetchone()
+        return newest or 0
+
+    def scan(self) -> Iterator[list[Record]]:
+        cursor, end = 0, self.cursor()
+        while cursor < end:
+            records, following = self.news(cursor)
+            if following == cursor:
+                return
+            cursor = following
+            yield records
+
+    def news(self, since: int) -> tuple[list[Record], int]:
+        texts, cursor = self._after(since, "records", "record", BATCH)
         now = self.now()
-        cursor = max((sequence for sequence, _ in rows), default=since or 0)
-        return [decode(text, now) for _, text in rows], cursor, since is None
+        return [decode(text, now) for text in texts], cursor
+
+    def _after(self, since: int, table: str, column: str, limit: int) -> tuple[list[str], int]:
+        # The cursor passes other namespaces' rows too, or each poll would go over them again.
+        with self._errors():
+            rows = self._db.execute(
+                f"""SELECT sequence, namespace, {column} FROM {table} WHERE sequence > ?
+                    ORDER BY sequence LIMIT ?""",
+                (since, limit),
+            ).fetchall()
+        texts = [text for _, namespace, text in rows if namespace == self._namespace]
+        return texts, rows[-1][0] if rows else since
+
+    def claim(self, claims: Sequence[Claim], *, together: bool = False) -> list[Vacancy]:
+        with self._transaction():
+            now = self.now()
+            vacancies = [self._vacancy(claim, now) for claim in claims]
+            is_off = together and any(vacancy.wait for vacancy in vacancies)
+            for claim, vacancy in zip(claims, vacancies, strict=True):
+                row = (self._namespace, claim.name, claim.holder)
+                if not claim.seconds:
+                    self._db.execute(
+                        "DELETE FROM claims WHERE namespace = ? AND name = ? AND holder = ?", row
+                    )
+                elif not (is_off or vacancy.wait):
+                    self._db.execute(
+                        "INSERT OR REPLACE INTO claims VALUES (?, ?, ?, ?, ?)",
+                        (*row, now, now + claim.seconds),
+                    )
+        return vacancies
+
+    def _vacancy(self, claim: Claim, now: float) -> Vacancy:
+        where, name = "FROM claims WHERE namespace = ? AND name = ?", (self._namespace, claim.name)
+        # One from the future was taken before the clock stepped back, and could last for hours.
+        self._db.execute(f"DELETE {where} AND (lapses <= ? OR taken > ?)", (*name, now, now))
+        others = dict(self._db.execute(f"SELECT holder, lapses {where}", name))
+        is_free = others.pop(claim.holder, None) or len(others) < claim.places
+        return Vacancy(len(others), 0.0 if is_free else min(others.values()) - now)
+
+    def write_pace(self, pace: Pace) -> None:
+        with self._transaction():
+            self._db.execute(
+                "INSERT OR REPLACE INTO paces VALUES (NULL, ?, ?, ?, ?)",
+                (self._namespace, key_text(pace.key), self.now(), json.dumps(pace)),
+            )
+
+    def paces(self, since: int | None = None) -> tuple[list[Pace], int]:
+        texts, cursor = self._after(since or 0, "paces", "pace", MAX_PACES)
+        return [decode_pace(text) for text in texts], cursor
 
     def add_counts(self, counts: Counts) -> None:
         now = self.now()
@@ -154,11 +235,12 @@ class SqliteStore(Store):
                 ),
             )
 
-    def counts(self) -> dict[Key, dict[str, int]]:
+    def counts(self, *, endpoints_only: bool = False) -> dict[Key, dict[str, int]]:
         counts: dict[Key, dict[str, int]] = {}
         with self._errors():
-            query = "SELECT key, name, count FROM counts WHERE namespace = ?"
-            for key, name, count in self._db.execute(query, (self._namespace,)):
+            query = "SELECT key, name, count FROM counts WHERE namespace = ? AND key LIKE ?"
+            pattern = "% " if endpoints_only else "%"
+            for key, name, count in self._db.execute(query, (self._namespace, pattern)):
                 counts.setdefault(text_key(key), {})[name] = count
         return counts
 

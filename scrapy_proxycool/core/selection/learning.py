@@ -38,10 +38,16 @@ class LearnedRate:
     def has_windows(self) -> bool:
         return self._resumed is not None
 
-    def adopt(self, rate: float | None) -> None:
+    def adopt(self, rate: float, latest_serial: int) -> None:
         """Start from what another process, or an earlier run, has learned."""
         self.rate, self._accepted, self._began = rate, 0, math.inf
-        self._noise.test = None
+        self._cut_serial, self._noise.test = latest_serial, None
+
+    def scale(self, factor: float) -> None:
+        """This process's share of the limit has changed, so its own record no longer applies."""
+        if self.rate:
+            self._average = self._before_penalty = None
+            self.adopt(self.rate * factor, self._cut_serial)
 
     def explains(self, serial: int) -> bool:
         """Whether the request was sent too fast, by what has been learned since."""

@@ -28,10 +28,11 @@ SLOT_BOUND_AFTER = 20
 
 
 class Gate:
-    __slots__ = ("allowance", "first_refusal", "is_lent", "last", "refusals")
+    __slots__ = ("allowance", "closed_until", "first_refusal", "is_lent", "last", "refusals")
 
     def __init__(self) -> None:
         self.last = -math.inf
+        self.closed_until = -math.inf  # other processes have its turn
         self.is_lent = False
         self.refusals = self.first_refusal = 0  # how many in a row, and from which serial
         self.allowance: Allowance | None = None
@@ -40,16 +41,19 @@ class Gate:
         ready = self.allowance.ready_at(in_use, now) if self.allowance else -math.inf
         if gap:
             ready = max(ready, now + max(gap, POLL) if self.is_lent else self.last + gap)
-        return ready
+        return max(ready, self.closed_until)
 
 
 class AccountPace:
-    __slots__ = ("gate", "learned", "recent")
+    __slots__ = ("gate", "is_counted", "learned", "recent", "workers")
 
     def __init__(self) -> None:
         self.gate = Gate()
         self.learned: LearnedRate | None = None
         self.recent: deque[tuple[float, str]] = deque(maxlen=RECENT)
+        # The processes that share its stated limits. The learned rate is this one's own part.
+        self.workers = 1
+        self.is_counted = False
 
     @property
     def rate(self) -> float | None:
@@ -63,14 +67,13 @@ class AccountPace:
 
 
 class SitePace(AccountPace):
-    __slots__ = ("counter", "prune_at", "routes", "slot_bound", "spread", "workers")
+    __slots__ = ("counter", "prune_at", "routes", "slot_bound", "spread")
 
     def __init__(self) -> None:
         super().__init__()
         self.routes: dict[str, Gate] = {}
         self.prune_at = 64
         self.spread = 1  # the number of routes that share the learned rate
-        self.workers = 1  # the number of processes that share every limit
         self.counter: SharedCounter | None = None
         self.slot_bound = 0
 
@@ -78,7 +81,6 @@ class SitePace(AccountPace):
 class Paces:
     def __init__(self, events: list[PoolEvent]) -> None:
         self._events = events
-        self.workers = 1  # processes that share each account's limit
         self.cuts = 0  # a lease issued before the latest must be looked at again
 
     # The earliest start
@@ -92,7 +94,8 @@ class Paces:
             ready = proxy.pace.gate.ready_at(self._account_gap(proxy), 0, now)
         if site.pace.routes or policy.route_concurrency:
             in_use = site.in_use.get(proxy.label, 0)
-            if 0 < policy.route_concurrency <= in_use:
+            share = max(1, policy.route_concurrency // site.pace.workers)
+            if policy.route_concurrency and in_use >= share:
                 return math.inf
             if gate := site.pace.routes.get(proxy.label):
                 ready = max(ready, gate.ready_at(self._route_gap(site, proxy, policy), in_use, now))
@@ -100,20 +103,23 @@ class Paces:
 
     def _site_gap(self, site: Site, policy: Policy) -> float:
         pace, misses = site.pace, site.doubt.misses - FREE_MISSES
-        gap = pace.workers / rate if (rate := pace.rate) else 0.0
+        gap = 1 / rate if (rate := pace.rate) else 0.0
         if misses > 0 and site.doubt.trouble:  # or a long list would be thrown at a closed door
             return max(gap, policy.cooldown * min(misses / (2 * FREE_MISSES), 1.0))
         return gap
 
     def _route_gap(self, site: Site, proxy: Proxy, policy: Policy) -> float:
-        pace, gap = site.pace, policy.route_delay
+        pace, owner = site.pace, site.owners.get(proxy.label)
+        # Other workers' sessions keep off a route that one of ours has to itself.
+        gap = policy.route_delay * (1 if owner and not owner.is_foreign else pace.workers)
         if (rate := pace.rate) and not proxy.endpoint.rotating:
             gap = max(gap, ROUTE_SLACK * pace.spread / rate)
-        return gap * pace.workers
+        return gap
 
     def _account_gap(self, proxy: Proxy) -> float:
-        learned = proxy.pace.rate if proxy.pace else None
-        return self.workers / min(proxy.endpoint.max_rate or math.inf, learned or math.inf)
+        assert proxy.pace
+        stated = (proxy.endpoint.max_rate or math.inf) / proxy.pace.workers
+        return 1 / min(stated, proxy.pace.rate or math.inf)
 
     # Taking a turn
 
@@ -145,10 +151,6 @@ class Paces:
         for gate in lease.gates:
             gate.is_lent = False
         lease.gates = ()
-
-    def hold_route(self, site: Site, label: str, until: float) -> None:
-        """Another process has the route's turn."""
-        site.pace.routes.setdefault(label, Gate()).allowance = Allowance.spent(until)
 
     def _route_gate(self, lease: Lease, now: float) -> Gate:
         pace = lease.site.pace
@@ -242,9 +244,7 @@ class Paces:
         out = len(lease.site.leases) if pace is lease.site.pace else lease.proxy.in_flight
         median = lease.site.latencies[lease.page.renders].median or 1.0
         span = max(now - pace.recent[0][0], median) if pace.recent else median
-        return (
-            min((len(pace.recent) + out + 1) / span, (out + 1) / median) * lease.site.pace.workers
-        )
+        return min((len(pace.recent) + out + 1) / span, (out + 1) / median)
 
     def _spread(self, lease: Lease, now: float, *, is_new: bool) -> None:
         pace = lease.site.pace
@@ -255,11 +255,6 @@ class Paces:
                 gate = pace.routes.setdefault(label, Gate())
                 gate.last = now
         pace.gate.last = now
-
-    def adopt(self, pace: AccountPace, rate: float | None) -> None:
-        pace.learned = pace.learned or LearnedRate()
-        pace.learned.adopt(rate)
-        self.cuts += 1
 
     def read_quota(self, lease: Lease, quota: Quota, now: float) -> None:
         policy, pace = lease.page.policy, lease.site.pace

@@ -22,12 +22,6 @@ class Allowance:
         self._remaining = self._limit = self._serial = 0
         self._until = -math.inf
 
-    @classmethod
-    def spent(cls, until: float) -> Allowance:
-        allowance = cls()
-        allowance._until, allowance._limit = until, 2**31
-        return allowance
-
     def update(self, quota: Quota, until: float, serial: int) -> None:
         self._limit = quota.limit or max(self._limit, quota.remaining + 1)
         if abs(until - self._until) < SAME_WINDOW and serial < self._serial:

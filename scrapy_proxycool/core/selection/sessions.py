@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from random import Random
+from typing import NamedTuple
 
+from ..health.registry import Registry
 from ..outcome import ERROR_STATUSES, Outcome, Sign
 from ..pages.lease import Lease
 from ..pages.page import Page
@@ -29,6 +32,31 @@ class Session:
     stall: Stall = field(default_factory=Stall)
     in_flight: int = 0
     used_at: float = 0.0
+    is_foreign: bool = False  # it stands for a session of another process
+
+
+class SavedSession(NamedTuple):
+    """A session in plain values. Its key may be a secret, so only a digest of that is kept."""
+
+    digest: str
+    tags: list[str]
+    label: str | None
+    id: str
+    settled: bool
+    moved_from: str | None
+    lost: str | None
+    sites: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Digest:
+    """Stands for the key of a resumed session, until a page brings the key itself."""
+
+    text: str
+
+    @classmethod
+    def of(cls, key: Hashable) -> _Digest:
+        return key if isinstance(key, cls) else cls(hashlib.sha256(repr(key).encode()).hexdigest())
 
 
 class Sessions:
@@ -37,9 +65,11 @@ class Sessions:
         self._on_free = on_free
         self._by_key: OrderedDict[Hashable, dict[frozenset[str], Session]] = OrderedDict()
         self._owners: OrderedDict[Session, None] = OrderedDict()  # the longest idle first
+        self._has_resumed = False
 
     def of(self, page: Page) -> Session:
-        by_tags = self._by_key.setdefault(page.session, {})
+        if (by_tags := self._by_key.get(page.session)) is None:
+            by_tags = self._by_key[page.session] = self._take_resumed(page.session)
         self._by_key.move_to_end(page.session)
         if len(self._by_key) > MAX_SESSIONS:
             self.end(next(iter(self._by_key)))
@@ -48,8 +78,9 @@ class Sessions:
         return by_tags[page.kind.tags]
 
     def end(self, key: Hashable) -> None:
-        for session in self._by_key.pop(key, {}).values():
+        for session in (self._by_key.pop(key, None) or self._take_resumed(key)).values():
             self._disown(session)
+            session.id = ""  # so that none of its queued leases leaves for a freed endpoint
 
     def new_id(self) -> str:
         # Eight digits satisfy every provider's rule that we know of.
@@ -59,6 +90,8 @@ class Sessions:
         """The endpoint that its pages should go to, or wait for. None if it needs another."""
         proxy, failover = session.proxy, page.policy.session_failover
         if proxy is None:
+            if session.settled and failover == "fail":  # it was resumed without its endpoint
+                session.lost = session.lost or f"{session.moved_from} has left the list"
             return None
         route = site.routes.get(proxy.label)
         if not (proxy.listed and page.kind.matches(proxy.endpoint)):
@@ -89,16 +122,17 @@ class Sessions:
             session.proxy, session.id, session.settled = proxy, self.new_id(), False
         # Behind a placeholder, each session has an exit of its own anyway.
         if lease.page.policy.session_exclusive and not proxy.endpoint.has_placeholder:
-            if proxy.label not in site.owners:
-                site.owners[proxy.label] = session
-                session.sites.append(site)
-            self._owners[session] = None
+            self._own(session, site)
         lease.session, lease.session_id = session, session.id
         session.in_flight += 1
         self._touch(session, now)
 
     def depart(self, session: Session, lease: Lease) -> None:
         lease.moved_from, session.moved_from = session.moved_from, None
+
+    def recall(self, session: Session, lease: Lease) -> None:
+        """The lease has not left, so the next one tells of the move."""
+        session.moved_from, lease.moved_from = session.moved_from or lease.moved_from, None
 
     def give_back(self, session: Session, now: float) -> None:
         session.in_flight -= 1
@@ -129,6 +163,64 @@ class Sessions:
                 self._touch(session, now)
             else:
                 self._disown(session)
+
+    # Other processes
+
+    def cede(self, site: Site, proxy: Proxy) -> None:
+        """Another process's session has the endpoint at this site."""
+        if owner := site.owners.get(proxy.label):
+            if owner.is_foreign:
+                return
+            owner.sites.remove(site)
+            if not owner.settled:
+                owner.id = ""
+        site.owners[proxy.label] = Session(proxy, is_foreign=True)
+        self._on_free(site)  # the pages that waited for it may have to go elsewhere
+
+    def reclaim(self, site: Site, label: str) -> None:
+        if (owner := site.owners.get(label)) and owner.is_foreign:
+            del site.owners[label]
+
+    # Other runs
+
+    def saved(self) -> list[SavedSession]:
+        return [
+            SavedSession(
+                digest=_Digest.of(key).text,
+                tags=sorted(tags),
+                label=each.proxy.label if each.proxy else None,
+                id=each.id,
+                settled=each.settled,
+                moved_from=each.moved_from,
+                lost=each.lost,
+                sites=[site.site for site in each.sites],
+            )
+            for key, by_tags in self._by_key.items()
+            for tags, each in by_tags.items()
+            if each.proxy or each.moved_from
+        ]
+
+    def resume(self, saved: Iterable[SavedSession], registry: Registry, now: float) -> None:
+        for each in saved:
+            session = Session(None, each.id, each.settled, each.moved_from, each.lost, used_at=now)
+            if each.label and each.label in registry.endpoints:
+                session.proxy = registry.proxy(each.label)
+                for name in each.sites:
+                    self._own(session, registry.site(name))
+            elif each.settled:
+                session.moved_from = each.label or each.moved_from
+            self._by_key.setdefault(_Digest(each.digest), {})[frozenset(each.tags)] = session
+            self._has_resumed = True
+
+    def _take_resumed(self, key: Hashable) -> dict[frozenset[str], Session]:
+        return self._by_key.pop(_Digest.of(key), {}) if self._has_resumed else {}
+
+    def _own(self, session: Session, site: Site) -> None:
+        assert session.proxy
+        if session.proxy.label not in site.owners:
+            site.owners[session.proxy.label] = session
+            session.sites.append(site)
+        self._owners[session] = None
 
     def _touch(self, session: Session, now: float) -> None:
         session.used_at = now
