@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from .pages.page import Kind
     from .selection.sessions import Session
 
+RECENT_SERVERS = 64
+
 
 class Breaker:
     """The health of an endpoint (no site), a site (no label) or a route (both)."""
@@ -181,6 +183,13 @@ class Site(Breaker):
         self.tier: SiteTier | None = None
         self.stalls: dict[Kind, Stall] = {}
         self.owners: dict[str, Session] = {}  # by endpoint, under `session_exclusive`
+
+    def has_served_through(self, proxy: Proxy) -> bool:
+        """On a list too long to remember, a page from any site will do."""
+        route = self.routes.get(proxy.label)
+        if route is not None:
+            return route.has_served
+        return proxy in self.servers or (proxy.has_served and len(self.servers) >= RECENT_SERVERS)
 
     @property
     def is_idle(self) -> bool:

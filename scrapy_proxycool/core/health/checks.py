@@ -154,7 +154,7 @@ class Checks:
             return
         # These are not worth a request of their own.
         plain_redirect = answer.status < 400 and not first.repeated and not lease.probed
-        trusted = lease.proxy in site.servers or lease.endpoint.rotating
+        trusted = site.has_served_through(lease.proxy) or lease.endpoint.rotating
         if not is_run and (plain_redirect or (trusted and answers.is_familiar(answer))):
             self._settle(site, label, Verdict.DELIVER, now, before=lease.serial + 1)
         elif control and control.digest != answer.digest and not lease.endpoint.rotating:

@@ -347,7 +347,7 @@ class Evidence:
                 return proxy, " at several sites"
             if self._has_alibi(lease):
                 return self._route(lease), " at this site alone"
-            may_be_policy = len(self._registry.sites) > 1 and not self._has_served(lease, False)
+            may_be_policy = len(self._registry.sites) > 1 and not site.has_served_through(proxy)
             spoke_of_site = outcome.sign is Sign.UNREACHABLE or (
                 outcome.sign is Sign.DENIED and (outcome.cause is not Cause.AUTH or may_be_policy)
             )
@@ -362,10 +362,8 @@ class Evidence:
             dilution = max(dilution, GATEWAY_DILUTION)
         return round(lease.page.policy.for_cause(outcome.cause).failure_threshold * dilution)
 
-    def _has_served(self, lease: Lease, or_gateway: bool = True) -> bool:
-        route = lease.route
-        served = lease.proxy in lease.site.servers or bool(route and route.has_served)
-        return served or (or_gateway and lease.endpoint.rotating)
+    def _has_served(self, lease: Lease) -> bool:
+        return lease.endpoint.rotating or lease.site.has_served_through(lease.proxy)
 
     def _has_worked_since(self, breaker: Breaker, lease: Lease) -> bool:
         proxy = lease.proxy

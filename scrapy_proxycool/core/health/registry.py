@@ -13,7 +13,7 @@ from ..events import Changed, PoolEvent
 from ..outcome import ANSWERED, Outcome
 from ..pages.lease import Lease
 from ..policy import Policy
-from ..records import Breaker, Proxy, Route, Site
+from ..records import RECENT_SERVERS, Breaker, Proxy, Route, Site
 from ..states import (
     HISTORY_LENGTH,
     NEXT_STATE,
@@ -28,7 +28,6 @@ from ..states import (
 
 MAX_SITES = 10_000
 MAX_ROUTES = 100_000
-RECENT_SERVERS = 64
 KEEP_REMOVED_FOR = 3600.0
 SUCCESSES_PER_LEVEL = 10
 
@@ -87,7 +86,8 @@ class Registry:
                 self.routes[old] = its_site
             else:
                 del its_site.routes[old.label]
-        route = site.routes[proxy.label] = Route(proxy.label, site.site, proxy in site.servers)
+        route = Route(proxy.label, site.site, site.has_served_through(proxy))
+        site.routes[proxy.label] = route
         self.routes[route] = site
         return route
 

@@ -198,7 +198,7 @@ class Paces:
         if outcome.sign is Sign.PROXY_BUSY:
             pace, key = proxy.pace or AccountPace(), proxy.key
             proxy.pace = pace
-        elif outcome.sign is Sign.THROTTLED and (proxy in site.servers or proxy.endpoint.rotating):
+        elif outcome.sign is Sign.THROTTLED and self._is_telling(lease):
             pace, key = site.pace, site.key
         else:
             return False
@@ -231,6 +231,12 @@ class Paces:
             elif pace is site.pace:
                 self._spread(lease, now, is_new=not before)
         return explained
+
+    def _is_telling(self, lease: Lease) -> bool:
+        """A route that has never served may simply be banned."""
+        site, proxy = lease.site, lease.proxy
+        is_first_try = site.pace.rate is not None and proxy.label not in site.routes
+        return proxy.endpoint.rotating or is_first_try or site.has_served_through(proxy)
 
     def _count_refusal(self, lease: Lease, now: float) -> int:
         gate = self._route_gate(lease, now)

@@ -172,7 +172,7 @@ class Picker:
         suspicion = breaker.suspicion
         if not suspicion or proxy.endpoint.rotating:
             return False
-        has_credit = proxy.answered if breaker is proxy else proxy in site.servers
+        has_credit = proxy.answered if breaker is proxy else site.has_served_through(proxy)
         enough = len(suspicion.accused) >= (policy.failure_threshold if has_credit else 1)
         return enough and self._now - suspicion.accused_at < policy.cooldown
 

@@ -16,6 +16,7 @@ class Tally:
     """What was sent since some refusal. Any burst was used up then, so the limit allows it."""
 
     since: float
+    rate: float
     accepted: int = 0
     refused: int = 0
 
@@ -67,13 +68,15 @@ class RefusalNoise:
         """The rate for the next round, which is a test if refusals keep coming as a small share."""
         self._excess = 0.0
         tally = self.tally
-        if tally and tally.refused + 1 < self._rounds_per_test:
+        if tally:
             tally.refused += 1
-            return rate
-        self.tally = Tally(now)
+            is_falling = rate < tally.rate * TEST_RATE
+            if tally.refused < (ROUNDS_PER_TEST if is_falling else self._rounds_per_test):
+                return rate
+        self.tally = Tally(now, rate)
         if tally is None or now <= tally.since:
             return rate
-        share = self._rounds_per_test / (self._rounds_per_test + tally.accepted)
+        share = tally.refused / (tally.refused + tally.accepted)
         if not MIN_SHARE < share < MAX_SHARE:
             return rate
         self.test = SlowStretch(share, TEST_LENGTH / share, resume_at=rate)
