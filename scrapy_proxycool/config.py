@@ -142,6 +142,13 @@ class Config:
                     raise ConfigError(
                         f"{where}no proxy has the tags {sorted(tags)}; the pool's tags are {known}"
                     )
+        policies = (self.policies.base, *self.policies.by_site.values())
+        if all(policy.tiers for policy in policies):
+            tiers = {tier for policy in policies for tier in policy.tiers}
+            if unused := sum(tiers.isdisjoint(each.tags) for each in endpoints):
+                logger.warning(
+                    "%d proxies have none of the tags in tiers, and are not used", unused
+                )
         if self.max_cost and not any(each.is_priced for each in endpoints):
             raise ConfigError(
                 "PROXYCOOL_MAX_COST: no proxy has a price_per_gb or a price_per_request"

@@ -51,6 +51,13 @@ class Admission:
         return rings
 
     def issue(self, page: Page, now: float, may_probe: bool) -> Lease | Wait | GiveUp:
+        result = self._issue(page, now, may_probe)
+        if page.session is not None:
+            taken = isinstance(result, Wait) and result.block.lack is Lack.OWN_EXIT
+            self.sessions.note_wait(page, for_an_exit=taken)
+        return result
+
+    def _issue(self, page: Page, now: float, may_probe: bool) -> Lease | Wait | GiveUp:
         site = self._registry.site(page.site)
         session = None if page.session is None else self.sessions.of(page)
         home = session and self.sessions.home(session, page, site)
@@ -68,7 +75,11 @@ class Admission:
         def search(rings: Rings) -> Picker:
             return Picker(page, site, rings, self.paces, session, now, may_probe)
 
-        if home := home or (self._registry.proxies.get(page.via) if page.via else None):
+        if page.via:
+            home = self._registry.proxies.get(page.via)
+            if not (home and home.standing is not None and page.kind.matches(home.endpoint)):
+                return GiveUp(Reason.CANNOT_CARRY, "the proxy cannot take this control")
+        if home:
             picker = search(rings := self.rings_of(page))
             if not picker.only(home):
                 return picker.wait(home.label)
@@ -79,14 +90,17 @@ class Admission:
             found = self._among_tiers(page, site, tiers, search, now)
             if isinstance(found, Wait):
                 return found
-            self.tiers.lend(lease := self._lend(page, *found, site, session, now))
+            rings, proxy, is_test = found
+            lease = self._lend(page, rings, proxy, site, session, now)
+            if is_test:
+                self.tiers.begin_test(lease)
             return lease
         picker = search(rings := self.rings_of(page))
-        proxy = picker.pick(self.trials.allows)
-        return self._lend(page, rings, proxy, site, session, now) if proxy else picker.wait()
+        chosen = picker.pick(self.trials.allows)
+        return self._lend(page, rings, chosen, site, session, now) if chosen else picker.wait()
 
     def _wait_for_site(self, page: Page, site: Site, now: float, may_probe: bool) -> Wait | None:
-        if site.load >= site.window or site.doubt.awaits:
+        if site.load >= site.window or site.awaits_verdict:
             return Wait(Block(Lack.SITE, site.site))
         if site.state is State.PROBE_ALLOWED and not may_probe:
             return Wait(Block(Lack.SITE, site.site))
@@ -101,7 +115,8 @@ class Admission:
         offered: list[str],
         search: Callable[[Rings], Picker],
         now: float,
-    ) -> tuple[Rings, Proxy] | Wait:
+    ) -> tuple[Rings, Proxy, bool] | Wait:
+        """The endpoint, and whether it is a test of its tier."""
         tiers, order = self.tiers, page.policy.tiers
         if tiers.is_deciding(site, page):
             return Wait(Block(Lack.SITE, site.site))
@@ -110,19 +125,22 @@ class Admission:
         dearer = (each for each in offered if order.index(each) >= order.index(state.current))
         own = self.rings_of(page, next(dearer, offered[-1]))
         picker = search(own)
+        if own.tier != state.current:
+            proxy = picker.pick(self.trials.allows)
+            return (own, proxy, False) if proxy else picker.wait()
         for exhausted in (False, True):
             while tier := tiers.test_due(site, page, offered, now, exhausted=exhausted):
                 tester = search(rings := self.rings_of(page, tier))
                 if proxy := tester.pick(self.trials.allows):
-                    return rings, proxy
+                    return rings, proxy, True
                 if tester.is_busy:
                     break
                 tiers.skip(site, page, tier, now)
             if not exhausted and (proxy := picker.pick(self.trials.allows)):
-                return own, proxy
+                return own, proxy, state.candidate is not None
             if picker.is_busy:
                 return picker.wait()
-        if state.candidate and not (state.up.failed and self._recall(site, own, page)):
+        if state.candidate and not (state.up.failed and self._recall(site, own)):
             tiers.move(site, page, state.candidate, f"no proxy of {own.tier!r} is left for it", now)
             self._evidence.forget(site)
             return self._among_tiers(page, site, offered, search, now)
@@ -130,17 +148,15 @@ class Admission:
         tests = [each.next for each in (state.up, state.down) if each.next > now]
         return Wait(wait.block._replace(site=site.site), min(tests, default=None))
 
-    def _recall(self, site: Site, rings: Rings, page: Page) -> bool:
+    def _recall(self, site: Site, rings: Rings) -> bool:
         """It looked like an outage, which may have just ended: probe the cheaper tier soon."""
-        for proxy in sorted(rings.recorded, key=lambda each: -each.answered)[:1]:
-            cooling = [
-                each for each in (proxy, site.routes.get(proxy.label)) if each and each.deadline
-            ]
-            for breaker in cooling:
-                if not breaker.imposed:
-                    self._registry.hasten(breaker, breaker.cooled_at + page.policy.cooldown)
-            return bool(proxy.answered and cooling) and not any(each.imposed for each in cooling)
-        return False
+        proxy = max(rings.recorded, key=lambda each: each.answered, default=None)
+        if proxy is None or not proxy.answered:
+            return False
+        cooling = [each for each in (proxy, site.routes.get(proxy.label)) if each and each.deadline]
+        for breaker in cooling:
+            self._registry.hasten(breaker, 0.0)
+        return bool(cooling)
 
     def _lend(
         self,
@@ -171,8 +187,8 @@ class Admission:
             return session.id == lease.session_id and not session.lost
         if lease.page.via:
             return True
-        if site.tier and site.tier.test is not lease and lease.tier != site.tier.current:
-            return lease.page.kind.tags != frozenset()
+        if site.tier and site.tier.moved_at > lease.issued:
+            return False
         route = site.routes.get(proxy.label) if site.routes else None
         suspicions = (each.suspicion for each in (proxy, route) if each)
         if any(each and each.accused_at >= lease.issued for each in suspicions):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import math
 from collections.abc import Callable, Iterable
 from random import Random
 
@@ -41,6 +40,7 @@ class Dispatch:
         self.patience = Patience(
             self.registry, self.room, policy, events, self.admission.rings_of, self._give_up
         )
+        self.on_control_dropped: Callable[[Page, float], None] = lambda page, now: None
         self.is_closing = False
         # Pages whose next attempt waits for a comparison or for a time, by site.
         self.held: dict[Site, dict[Page, float]] = {}
@@ -156,7 +156,7 @@ class Dispatch:
         elif isinstance(result, Lease):
             self._events.append(ControlDue(result))
         else:
-            self.control_ended(page)
+            self.on_control_dropped(page, now)
 
     def _give_up(self, page: Page, reason: GiveUp, now: float) -> None:
         self.room.leave(page)
@@ -170,8 +170,8 @@ class Dispatch:
             self.take_back(lease, now)
             return None
         if not (is_out and self.admission.is_still_good(lease)):
-            self._join(page, lease.site, now)
             self.take_back(lease, now)
+            self._join(page, lease.site, now)
             self.admission.tiers.give_back(lease)
             other = self._issue(page, now, bool(lease.probed) or page.suits_a_probe)
             if not isinstance(other, Lease):
@@ -207,9 +207,8 @@ class Dispatch:
         trail = retry.trail_of(page)
         until = trail.not_before
         if retry.needs_comparison(page, site):
-            # With a control page the comparison is sure to come. Without, pauses have to do.
             policy = page.policy.for_cause(trail.last.cause if trail.last else None)
-            pause = math.inf if site.answers.control else policy.backoff(trail.holds)
+            pause = policy.backoff(trail.holds)
             trail.holds += 1
             until = max(until, now + min(pause, page.policy.max_wait))
         if until <= now:
@@ -239,6 +238,11 @@ class Dispatch:
         for page, until in list(self.held.get(site, {}).items()):
             retry.refund(page, site)
             waits = retry.needs_comparison(page, site)
+            # With a control page the comparison is sure to come. Without, the pause has to do.
+            may_wait_on = now < page.waiting_since + page.policy.max_wait
+            if now >= until and waits and site.answers.control and may_wait_on:
+                until = self.held[site][page] = now + page.policy.cooldown
+                heapq.heappush(self._hold_timers, (until, next(self._order), site))
             if now >= until or (not waits and now >= retry.trail_of(page).not_before):
                 self._unhold(page, site)
                 self._enter(page, now)
@@ -298,8 +302,8 @@ class Dispatch:
         if control is None or not control.kind.matches(lease.endpoint):
             return False
         self._failed_on_work.difference_update(lease.probed)
-        self._join(lease.page, lease.site, lease.page.waiting_since)
-        self.take_back(lease, now)
+        self.admission.take_back(lease, now)
+        self._count(lease, -1)
         self.admission.tiers.give_back(lease)
         self._send_now(control, site, now)
         return True

@@ -10,7 +10,7 @@ from .health.suspicion import Accusation
 from .outcome import ANSWERED, Answer, Outcome, Quota, Sign
 from .pages import retry
 from .pages.lease import Lease
-from .pages.page import Purpose
+from .pages.page import Page, Purpose
 from .records import Site
 from .selection.rank import measure
 
@@ -24,6 +24,7 @@ class Judgement:
         self._registry, self._evidence = dispatch.registry, dispatch.evidence
         self._admission, self._patience = dispatch.admission, dispatch.patience
         self.checks = Checks(self._registry, self._evidence, self._judged, self._check_route)
+        dispatch.on_control_dropped = self._control_dropped
 
     def report(
         self, lease: Lease, outcome: Outcome, answer: Answer | None, quota: Quota | None, now: float
@@ -68,10 +69,18 @@ class Judgement:
         """A lease has ended without a result."""
         self._admission.tiers.give_back(lease)
         if lease.page.purpose is Purpose.CONTROL:
-            self._dispatch.control_ended(lease.page)
-            if lease.page.via:
-                self.checks.abandon(lease.site, lease.page.via, now)
-        self._follow_up(lease.site, now)
+            self._control_dropped(lease.page, now)
+        else:
+            self._follow_up(lease.site, now)
+
+    def _control_dropped(self, control: Page, now: float) -> None:
+        site = self._registry.site(control.site)
+        self._dispatch.control_ended(control)
+        if control.via:
+            self.checks.abandon(site, control.via, now)
+        else:  # another could fare no better, until a page has been served again
+            site.answers.drop_control()
+        self._follow_up(site, now)
 
     def report_block(self, lease: Lease, outcome: Outcome, now: float) -> None:
         if origin := lease.page.redirected_by:
@@ -93,10 +102,10 @@ class Judgement:
 
     def _recall_peers(self, probe: Lease, now: float) -> None:
         site = probe.site
-        if len(probe.rings.working) <= len(site.closed_routes) + 1 or site.doubt.trouble:
-            for breaker in probe.probed:
-                if breaker is not site and probe.is_current(breaker) and probe.proxy.has_served:
-                    self._registry.recall_peers(breaker, site, probe.page.policy.cooldown, now)
+        is_first = len(probe.rings.working) <= len(site.closed_routes) + 1 or site.doubt.trouble
+        for breaker in probe.probed if is_first else ():
+            if probe.is_current(breaker) and probe.proxy.has_served:
+                self._registry.recall_peers(breaker, site, now)
 
     def _follow_up(self, site: Site, now: float) -> None:
         if site.answers.withheld:
@@ -129,7 +138,7 @@ class Judgement:
         if site.tier and admission.tiers.served(lease, now):
             self._evidence.forget(site)
         assert page.stall
-        page.stall.progress()
+        page.stall.progress(now)
         self._patience.progress(now, served=True)
         self._dispatch.note_served(lease)
 
@@ -153,7 +162,7 @@ class Judgement:
             if not self._registry.has_served and outcome.sign in ANSWERED:
                 suspected &= len(page.attempts) >= min(lease.rings.size // 4 - 1, FIRST_PAGE_TRIES)
         if outcome.retry_after and not lease.is_stale:  # nothing cooled, so the page itself waits
-            trail.not_before = now + min(outcome.retry_after, page.policy.max_retry_after)
+            retry.hold_back(page, outcome.retry_after, now)
         retry.record(lease, outcome, suspected=suspected)
         if lease.probed:
             self._dispatch.note_failed_probe(lease)
@@ -178,7 +187,7 @@ class Judgement:
         """The verdict belongs to the route that was redirected, if the page's retry is not."""
         trail = retry.trail_of(hop.page)
         trail.accusations = [Accusation(origin, outcome)]
-        trail.not_before = now + min(outcome.retry_after or 0, hop.page.policy.max_retry_after)
+        retry.hold_back(hop.page, outcome.retry_after or 0.0, now)
         retry.record(origin, outcome, suspected=True)
         hop.page.redirected_by = None
         return Verdict.RESTART

@@ -32,12 +32,11 @@ class Breaker:
     """The health of an endpoint (no site), a site (no label) or a route (both)."""
 
     __slots__ = (
-        "cooled_at",
         "deadline",
         "down_since",
+        "earliest_probe",
         "generation",
         "history",
-        "imposed",
         "label",
         "level",
         "load",
@@ -55,9 +54,9 @@ class Breaker:
         self.window = UNLIMITED
         self.load = 0  # leases of this generation that are out
         self.level = 0.0  # how many times the next pause is doubled
-        self.down_since = self.cooled_at = -math.inf  # its first failure, and its latest
+        self.down_since = -math.inf  # when it last left `eligible`
         self.deadline: float | None = None
-        self.imposed = False  # the pause is not ours to shorten
+        self.earliest_probe = math.inf  # how far its pause may be cut short
         self.history: tuple[Transition, ...] = ()
         self.suspicion: Suspicion | None = None
 
@@ -190,6 +189,12 @@ class Site(Breaker):
         if route is not None:
             return route.has_served
         return proxy in self.servers or (proxy.has_served and len(self.servers) >= RECENT_SERVERS)
+
+    @property
+    def awaits_verdict(self) -> bool:
+        """Its pages are failing, and with no control to send, those that are out will decide."""
+        awaits = self.doubt.awaits
+        return bool(awaits) and any(0 < each.serial <= awaits for each in self.leases)
 
     @property
     def is_idle(self) -> bool:

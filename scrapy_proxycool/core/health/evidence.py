@@ -408,7 +408,7 @@ class Evidence:
                 return
         else:
             doubt.awaits = doubt.awaits or self._registry.serial
-            if any(0 < each.serial <= doubt.awaits for each in site.leases):
+            if site.awaits_verdict:
                 return
             doubt.awaits = 0
         doubt.trouble = True

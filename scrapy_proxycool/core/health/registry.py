@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
 from random import Random
@@ -234,23 +235,26 @@ class Registry:
             breaker.level += 0.5 if isinstance(breaker, Site) and breaker.has_answered else 1
         event = Event.PROBE_FAILED if probed else Event.THRESHOLD_REACHED
         self.fire(breaker, event, outcome, pause)
-        breaker.cooled_at, breaker.imposed = now, bool(asked)
+        breaker.earliest_probe = now + max(policy.cooldown, asked)
         breaker.down_since = breaker.down_since if probed else now
         self._set_deadline(breaker, now + pause)
 
-    def recall_peers(self, recovered: Breaker, site: Site, cooldown: float, now: float) -> None:
+    def recall_peers(self, recovered: Breaker, site: Site, now: float) -> None:
         """The first is back from a general outage, so those that fell with it are due a probe."""
+        peers: Iterable[Breaker] = (route for route in site.routes.values() if route.has_served)
+        if isinstance(recovered, Proxy):
+            peers = (proxy for proxy in self.proxies.values() if proxy.has_served)
+        elif recovered is site:  # sites fall silent together when it is the pool that is down
+            silent = site.history[-1].cause is Cause.CONNECTION
+            peers = (each for each in self.sites.values() if silent and each.servers)
         length = now - recovered.down_since
-        peers: Iterable[Breaker] = self.proxies.values()
-        if recovered.site is not None:
-            peers = (route for route in site.routes.values() if route.has_served)
         for peer in peers:
-            fell_with_it = peer.down_since > recovered.down_since - length / 2
-            if peer.state is State.COOLING and fell_with_it and not peer.imposed:
-                due = max(peer.down_since + length, peer.cooled_at + cooldown)
-                self.hasten(peer, due)
+            if peer.down_since > recovered.down_since - length / 2:
+                self.hasten(peer, max(now, peer.down_since + length))
 
     def hasten(self, breaker: Breaker, deadline: float) -> None:
+        """Cut a pause short, but not below `cooldown` or what the site asked for."""
+        deadline = max(deadline, breaker.earliest_probe)
         if deadline < (breaker.deadline or 0.0):
             self._set_deadline(breaker, deadline)
 
@@ -268,7 +272,7 @@ class Registry:
     ) -> None:
         """Take over a state from a store. Time `left` on a probe is another process's lease."""
         *earlier, last = history
-        breaker.history = breaker.history or tuple(earlier)
+        breaker.history = breaker.history or tuple(earlier if isinstance(breaker, Proxy) else ())
         if last.new is not breaker.state or last.new is State.COOLING:
             self._move(breaker, None, last.new, last.cause, last.phase, last.evidence, last.pause)
         elif last.new is State.PROBE_ALLOWED:
@@ -276,9 +280,9 @@ class Registry:
         breaker.level = level
         if last.new is State.COOLING or (last.new is State.PROBE_ALLOWED and left):
             breaker.window = 0
-            # The store does not say whether a site asked for this pause, so it is taken to have.
-            breaker.cooled_at = now + left - last.pause
-            breaker.imposed = last.new is State.PROBE_ALLOWED or breaker.site is not None
+            # The store does not say whether a site asked for a pause, so a site's is kept whole.
+            if last.new is State.COOLING and breaker.site is None:
+                breaker.earliest_probe = now + max(0.0, left - last.pause / 2)
             self._set_deadline(breaker, now + left)
         if isinstance(breaker, Proxy) and last.new is State.ELIGIBLE:
             breaker.proven = True
@@ -330,7 +334,9 @@ class Registry:
             if new is State.DISABLED:
                 breaker.refused_logins = 0
         self._enter(breaker, new)
-        breaker.history = (*breaker.history[1 - HISTORY_LENGTH :], transition)
+        # Routes are many, and their histories are read only from a store.
+        kept = breaker.history[1 - HISTORY_LENGTH :] if isinstance(breaker, Proxy) else ()
+        breaker.history = (*kept, transition)
         self._events.append(Changed(transition, event))
         self._refile(breaker)
 
@@ -340,6 +346,7 @@ class Registry:
         breaker.window = 1 if state in (State.ELIGIBLE, State.PROBE_ALLOWED) else 0
         breaker.load = 0
         breaker.deadline = breaker.suspicion = None
+        breaker.earliest_probe = math.inf
 
     def _refile(self, breaker: Breaker) -> None:
         if isinstance(breaker, Route) and (site := self.routes.get(breaker)):

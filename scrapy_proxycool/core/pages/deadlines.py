@@ -97,7 +97,8 @@ def _blind_deadline(lease: Lease) -> float:
 
 def _cuts(lease: Lease) -> int:
     """A page that working endpoints keep being cut on is slow itself, so its limit soars."""
-    return lease.page.trail.cuts**2 if lease.page.trail else 0
+    cuts = lease.page.trail.cuts if lease.page.trail else 0
+    return cuts * (cuts + 1)
 
 
 def _doubled(seconds: float, times: float) -> float:

@@ -125,6 +125,7 @@ class Block(NamedTuple):
     site: str | None = None
     label: str | None = None
     detail: Hashable = None
+    is_shared: bool = False  # it may lift when another site gives an endpoint back
 
 
 class Wait(NamedTuple):

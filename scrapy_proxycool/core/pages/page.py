@@ -51,6 +51,7 @@ class Trail:
     cuts: int = 0
     holds: int = 0
     not_before: float = 0.0
+    held_for: float = 0.0  # by Retry-After, in all
     throttled: int = 0
     opinions: int = 0  # further attempts made to check an answer
     refused_by: set[str] = field(default_factory=set)  # robots.txt asks each endpoint once

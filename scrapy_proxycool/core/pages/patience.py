@@ -11,7 +11,7 @@ from ..events import ALL_DISABLED, OUTAGE, GiveUp, Hopeless, Notice, PoolEvent, 
 from ..health.registry import Registry
 from ..outcome import Outcome, Sign
 from ..policy import Policy
-from ..records import Breaker, Proxy, Site
+from ..records import Breaker, Site
 from ..selection.rings import Rings
 from ..states import Cause, State
 from .lease import Lack
@@ -22,8 +22,13 @@ from .waiting import Lane, WaitingRoom
 # Shorter limits, for what waiting is unlikely to mend.
 GONE_SECONDS = 60.0  # a site that has never answered, or the proxies that robots.txt has yet to try
 SPENT_ACCOUNT_SECONDS = 90.0
+CONTROL_WAIT = 30.0
 WARN_AFTER = 30.0
+LAST_PROBE_LASTS = 60.0  # for pages whose patience ends later
+MAX_LANES_PROBED = 16
 RECHECK = 0.25  # while the last probes are out
+
+_DEFAULTS = Policy()
 
 
 class Patience:
@@ -49,13 +54,13 @@ class Patience:
 
     @property
     def next_deadline(self) -> float | None:
-        due = min(self._alarms[0][0] if self._alarms else math.inf, self._crawl_alarm)
+        due = self._alarms[0][0] if self._alarms else math.inf
+        due = due if self._is_over else min(due, self._crawl_alarm)
         return due if due < math.inf and self._room.lanes else None
 
     def progress(self, now: float, *, served: bool) -> None:
-        if self.crawl.since is not None:
-            self.crawl.progress()
-            self._refused_logins_since, self._crawl_alarm = None, math.inf
+        self.crawl.progress(now)
+        self._refused_logins_since, self._crawl_alarm = None, math.inf
         if served:
             self.served_at = now
 
@@ -73,7 +78,8 @@ class Patience:
 
     def watch(self, lane: Lane, page: Page, now: float) -> None:
         """A page has joined a lane."""
-        self._set_alarm(lane, now if lane.alarm == math.inf else now + page.policy.max_wait)
+        wait = min(page.policy.max_wait, page.policy.cooldown)
+        self._set_alarm(lane, now if lane.alarm == math.inf else now + wait)
 
     def advance(self, now: float) -> None:
         while self._alarms and self._alarms[0][0] <= now:
@@ -98,6 +104,11 @@ class Patience:
     # Pages and sites
 
     def _review(self, lane: Lane, now: float) -> None:
+        for control in [page for page in lane if page.purpose is not Purpose.WORK]:
+            if now < control.waiting_since + CONTROL_WAIT:
+                self._set_alarm(lane, control.waiting_since + CONTROL_WAIT)
+            else:
+                self._give_up(control, GiveUp(Reason.WAIT, "it would come too late"), now)
         pages = [page for page in lane if page.purpose is Purpose.WORK]
         if not (pages and lane.block and (stall := pages[0].stall)):
             return
@@ -182,15 +193,16 @@ class Patience:
             return
         if stall.since is None or not self._policy.max_outage:
             return
-        deadline = stall.since + self._policy.max_outage
-        why = f"nothing could be fetched for {self._policy.max_outage:g}s (max_outage)"
+        lanes = list(itertools.islice(self._room.lanes.values(), MAX_LANES_PROBED))
+        firsts = [next(iter(lane)) for lane in lanes]
+        limit = max(map(self._max_outage, lanes, firsts), default=self._policy.max_outage)
+        deadline, why = stall.since + limit, f"nothing could be fetched for {limit:g}s (max_outage)"
         if self._refused_logins_since is not None and self._refused_logins():
             deadline = min(deadline, self._refused_logins_since + SPENT_ACCOUNT_SECONDS)
             why = "every proxy that had worked refuses its login"
         if now < deadline:
             self._crawl_alarm = deadline
             return
-        firsts = [next(iter(lane)) for lane in self._room.lanes.values()]
         queueing = any(block.lack in (Lack.PACE, Lack.OWN_EXIT) for block in self._room.blocks)
         if queueing or not self._has_had_last_probe(stall, firsts, now):
             self._crawl_alarm = now + RECHECK
@@ -199,9 +211,16 @@ class Patience:
             why += f"; the latest was {self._latest[0].site}{_last(self._latest[0])}"
         self._close(OUTAGE, why)
 
+    def _max_outage(self, lane: Lane, page: Page) -> float:
+        """Whoever has raised only max_wait means to sit out a site's long ban."""
+        limit = self._policy.max_outage
+        if limit != _DEFAULTS.max_outage or not lane.block or lane.block.lack is Lack.ENDPOINT:
+            return limit
+        return max(limit, page.policy.max_wait * limit / _DEFAULTS.max_wait)
+
     def _refused_logins(self) -> int:
         """How many endpoints had worked, if all of those are now out for their login."""
-        if not self._registry.out_of_service.total():
+        if not (self._registry.has_served and self._registry.out_of_service.total()):
             return 0
         count = 0
         for proxy in self._registry.proxies.values():
@@ -228,13 +247,13 @@ class Patience:
     def _has_had_last_probe(self, stall: Stall, pages: list[Page], now: float) -> bool:
         """Call for the last probes, and say whether they have failed."""
         threshold = self._policy.failure_threshold
-        if not stall.last_call:
-            stall.last_call = True
+        if stall.last_call is None or now - stall.last_call > LAST_PROBE_LASTS + RECHECK:
             due = [each for page in pages for each in self._in_the_way(page, now)[:threshold]]
+            stall.last_call, stall.failures = now if due else now - RECHECK, 0
             for breaker in due:
                 self._registry.hasten(breaker, now)
-            if due:
-                return False
+        if now < stall.last_call + RECHECK / 2:  # they have yet to leave
+            return False
         # On a long list there is always one more endpoint to try.
         return not stall.in_flight or stall.failures > 2 * threshold * max(len(pages), 1)
 
@@ -246,13 +265,8 @@ class Patience:
         found: list[Breaker] = [site]
         for proxy in proxies[: 4 * self._policy.failure_threshold]:
             found += [proxy, *filter(None, [site.routes.get(proxy.label)])]
-        return [each for each in found if _may_hasten(each, page.policy, now)]
-
-
-def _may_hasten(breaker: Breaker | Proxy, policy: Policy, now: float) -> bool:
-    # A failure within the shortest pause will do as the last probe.
-    recent = now - breaker.cooled_at < policy.cooldown
-    return breaker.state is State.COOLING and not (breaker.imposed or recent)
+        # A failure within the shortest pause will do as the last probe.
+        return [each for each in found if each.earliest_probe <= now]
 
 
 def _last(site: Site) -> str:

@@ -75,6 +75,12 @@ def refund(page: Page, site: Site) -> None:
         trail.outages, trail.uncompared, trail.suspected = site.doubt.outages, 0, False
 
 
+def hold_back(page: Page, retry_after: float, now: float) -> None:
+    trail, seconds = trail_of(page), min(retry_after, page.policy.max_retry_after)
+    trail.not_before = now + seconds
+    trail.held_for += seconds
+
+
 def obstacle(page: Page) -> GiveUp | None:
     """Why the page may not be sent again, if it may not."""
     policy, last = page.policy, page.trail and page.trail.last
@@ -85,6 +91,8 @@ def obstacle(page: Page) -> GiveUp | None:
         return GiveUp(Reason.ATTEMPTS, message)
     if page.charged >= policy.max_attempts:
         return exhausted(page)
+    if page.trail and page.trail.held_for > policy.max_wait:
+        return GiveUp(Reason.WAIT, f"it was told to wait for over max_wait ({policy.max_wait:g}s)")
     # After a cut it gets one more attempt, which has no short deadline.
     if page.spent > max(policy.max_wait, MIN_FREE_SECONDS) and not (
         last and last.sign is Sign.OVERDUE

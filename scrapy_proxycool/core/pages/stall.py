@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import math
+
 
 class Stall:
     """The crawl has one, and so has each session, and each site for each kind of page."""
 
-    __slots__ = ("demand", "failures", "idle_since", "in_flight", "last_call", "said", "since")
+    __slots__ = (
+        "demand",
+        "failures",
+        "idle_since",
+        "in_flight",
+        "last_call",
+        "progress_at",
+        "said",
+        "since",
+    )
 
     def __init__(self) -> None:
         self.demand = 0  # pages that wait or hold a lease
         self.in_flight = 0
         self.idle_since = 0.0
         self.since: float | None = None
-        self.last_call = False  # patience is over, and the last probes have been called for
+        self.progress_at = -math.inf
+        self.last_call: float | None = None  # when the last probes were called for
         self.failures = 0  # since then
         self.said: tuple[str, ...] = ()  # the warnings given in this stall
 
@@ -26,7 +38,7 @@ class Stall:
             idle = now - self.idle_since
             self.since += 2 * idle
             if self.since >= now:
-                self.progress()
+                self.progress(now)
         self.demand += 1
 
     def leave(self, now: float) -> None:
@@ -35,14 +47,14 @@ class Stall:
 
     def begin(self, since: float) -> None:
         if self.since is None:
-            self.since = since
+            self.since = max(since, self.progress_at)
 
     def fail(self, sent_at: float) -> None:
         self.begin(sent_at)
-        self.failures += self.last_call
+        self.failures += 1
 
-    def progress(self) -> None:
-        self.since, self.last_call, self.failures, self.said = None, False, 0, ()
+    def progress(self, now: float) -> None:
+        self.since, self.last_call, self.said, self.progress_at = None, None, (), now
 
     def is_news(self, topic: str) -> bool:
         """True only the first time in one stall."""

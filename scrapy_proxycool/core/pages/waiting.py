@@ -10,13 +10,12 @@ from collections.abc import Callable, Hashable, Iterator
 
 from ..events import GiveUp
 from ..records import Breaker
-from .lease import Block, Lack, Lease, Wait
+from .lease import Block, Lease, Wait
 from .page import Page, Purpose
 
-# Any freed endpoint might help a site whose routes are closed, but seldom does. A few such sites
-# are asked in turn each time, and the deadlines of their own routes wake the rest.
+# A freed endpoint can help only one of the sites that wait for it, so a few are asked in turn.
 SITES_PER_ROUND = 4
-_ANY_ENDPOINT, _SOME_ENDPOINT = object(), object()
+_ANY_ENDPOINT, _SOME_ENDPOINT, _NEW_ENDPOINT = object(), object(), object()
 
 Issue = Callable[[Page, float, bool], Lease | Wait | GiveUp]
 
@@ -89,8 +88,10 @@ class WaitingRoom:
             return
         due.update(topics.get(("endpoint", breaker.label), ()))
         due.update(topics.get(_ANY_ENDPOINT, ()))
+        if widely:
+            due.update(topics.get(_NEW_ENDPOINT, ()))
         if sites := topics.get(_SOME_ENDPOINT):
-            for block in list(itertools.islice(sites, None if widely else SITES_PER_ROUND)):
+            for block in list(itertools.islice(sites, SITES_PER_ROUND)):
                 sites.move_to_end(block)
                 due[block] = None
 
@@ -125,7 +126,7 @@ class WaitingRoom:
         if isinstance(result, Wait):
             has_moved = result.block != lane.block
             self._move(lane, result.block)
-            lane.until = result.until
+            lane.until = None if result.until == math.inf else result.until
             if result.until is not None and result.until < self._timed.get(result.block, math.inf):
                 self._timed[result.block] = result.until
                 heapq.heappush(self._timers, (result.until, next(self._order), result.block))
@@ -169,5 +170,6 @@ def _topics(block: Block) -> list[object]:
         return [_ANY_ENDPOINT]
     if block.label is not None:
         return [block.site, ("endpoint", block.label)]
-    waits_for_a_route = block.lack is not Lack.SITE and block.detail is not None
-    return [block.site, _SOME_ENDPOINT] if waits_for_a_route else [block.site]
+    if block.detail is None:
+        return [block.site]
+    return [block.site, _NEW_ENDPOINT, *[_SOME_ENDPOINT] * block.is_shared]

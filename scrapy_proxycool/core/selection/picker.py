@@ -36,6 +36,7 @@ class Picker:
         "_session",
         "_site",
         "_soonest",
+        "_waits_on_others",
         "is_busy",
     )
 
@@ -57,6 +58,7 @@ class Picker:
         self._passed_over = False
         self._lacks: tuple[Lack, ...] = ()
         self._soonest = math.inf
+        self._waits_on_others = False  # what other sites do with an endpoint is in the way
         self.is_busy = False  # some endpoint is in service, and will be free
 
     def pick(self, budget: Standing) -> Proxy | None:
@@ -93,8 +95,9 @@ class Picker:
             return Wait(Block(lack, detail=self._rings))
         exclusive = self._session is not None and self._page.policy.session_exclusive
         detail = (self._rings, exclusive, self._page.is_robots)
-        recheck = self._now + RECHECK if self.is_busy else None
-        return Wait(Block(lack, self._site.site, detail=detail), until or recheck)
+        recheck = self._now + RECHECK if self._waits_on_others else math.inf
+        block = Block(lack, self._site.site, detail=detail, is_shared=self._waits_on_others)
+        return Wait(block, min(self._soonest, recheck))
 
     def _second_best(self, last_tried: list[str]) -> Proxy | None:
         """Lower the bar a step at a time."""
@@ -122,11 +125,13 @@ class Picker:
         limit = proxy.endpoint.max_concurrency or UNLIMITED
         if proxy.load >= proxy.window or proxy.in_flight >= limit or not self._may_take(proxy):
             self.is_busy |= bool(proxy.window)
+            self._waits_on_others |= bool(proxy.window)
             return False
         if self._is_barred(proxy):
             return False
         if (ready := self._paces.route_ready_at(site, proxy, page.policy, self._now)) > self._now:
             self.is_busy, self._soonest = True, min(self._soonest, ready)
+            self._waits_on_others |= proxy.pace is not None
             return self._note(Lack.PACE)
 
         if route is not None and route.state is State.PROBE_ALLOWED:

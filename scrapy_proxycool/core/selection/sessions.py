@@ -31,6 +31,7 @@ class Session:
     sites: list[Site] = field(default_factory=list)  # where it has its endpoint to itself
     stall: Stall = field(default_factory=Stall)
     in_flight: int = 0
+    awaits_exit: bool = False
     used_at: float = 0.0
     is_foreign: bool = False  # it stands for a session of another process
 
@@ -81,6 +82,9 @@ class Sessions:
         for session in (self._by_key.pop(key, None) or self._take_resumed(key)).values():
             self._disown(session)
             session.id = ""  # so that none of its queued leases leaves for a freed endpoint
+
+    def note_wait(self, page: Page, *, for_an_exit: bool) -> None:
+        self.of(page).awaits_exit = for_an_exit
 
     def new_id(self) -> str:
         # Eight digits satisfy every provider's rule that we know of.
@@ -159,7 +163,8 @@ class Sessions:
     def advance(self, now: float) -> None:
         while (deadline := self.next_deadline) is not None and deadline <= now:
             session = next(iter(self._owners))
-            if session.in_flight or session.stall.demand:
+            # Sessions that wait for each other's endpoints must not keep their own for ever.
+            if session.in_flight or (session.stall.demand and not session.awaits_exit):
                 self._touch(session, now)
             else:
                 self._disown(session)

@@ -38,7 +38,7 @@ class Rounds:
 
 
 class SiteTier:
-    __slots__ = ("candidate", "current", "down", "pages", "test", "up")
+    __slots__ = ("candidate", "current", "down", "moved_at", "pages", "test", "up")
 
     def __init__(self, cheapest: str) -> None:
         self.current = cheapest
@@ -46,6 +46,7 @@ class SiteTier:
         self.test: Lease | None = None
         self.up, self.down = Rounds(), Rounds()
         self.pages = 0
+        self.moved_at = -1.0
 
 
 class Tiers:
@@ -93,10 +94,8 @@ class Tiers:
         """The tier has no endpoint to test with just now."""
         self._test_failed(site, page, tier, now)
 
-    def lend(self, lease: Lease) -> None:
-        state = lease.site.tier
-        if state and lease.tier and (lease.tier != state.current or state.candidate):
-            state.test = lease
+    def begin_test(self, lease: Lease) -> None:
+        self.state(lease.site, lease.page).test = lease
 
     def give_back(self, lease: Lease) -> bool:
         """Returns whether the lease was a test."""
@@ -129,7 +128,7 @@ class Tiers:
         if lease.tier != state.current:
             self._test_failed(lease.site, lease.page, lease.tier, now)
         elif state.candidate:
-            why = f"{state.current!r} keeps failing ({outcome.evidence}) where it was served"
+            why = f"it works, while {state.current!r} keeps failing ({outcome.evidence})"
             self.move(lease.site, lease.page, state.candidate, why, now)
             return True
         return False
@@ -138,7 +137,7 @@ class Tiers:
         state = self.state(site, page)
         self._events.append(Notice(f"{site.site} moves to the tier {tier!r}: {why}"))
         state.current, state.candidate, state.up, state.pages = tier, None, Rounds(), 0
-        state.down.failed = 0
+        state.moved_at, state.down.failed = now, 0
         state.down.pause(page, now)
 
     def _test_failed(self, site: Site, page: Page, tier: str, now: float) -> None:
