@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ SETTINGS = {
     "PROXYCOOL_ITEM_FIELD": None,
     "PROXYCOOL_CHECK_TIMEOUT": 10,
     "PROXYCOOL_MAX_COST": None,
+    "PROXYCOOL_METRICS_PORT": None,
 }
 POLICY_SETTINGS = {PREFIX + name.upper(): name for name in READERS}
 STORE_IN_JOBDIR = "proxycool.sqlite3"
@@ -87,6 +89,9 @@ class Config:
         self.reload_interval: float = _setting(settings, "PROXYCOOL_RELOAD_INTERVAL", values.number)
         self.check_timeout: float = _setting(settings, "PROXYCOOL_CHECK_TIMEOUT", values.positive)
         self.max_cost: float | None = _setting(settings, "PROXYCOOL_MAX_COST", values.positive)
+        self.metrics_address: tuple[str, int] | None = _setting(
+            settings, "PROXYCOOL_METRICS_PORT", _metrics_address
+        )
         self.item_field: str | None = _setting(settings, "PROXYCOOL_ITEM_FIELD", values.text)
         self.hooks: object = _setting(settings, "PROXYCOOL_CLASSIFIER", load_hooks)
         self.namespace: str = _setting(settings, "PROXYCOOL_STORE_NAMESPACE", _namespace)
@@ -204,6 +209,17 @@ def _proxies(value: Any) -> list[Endpoint]:
 
 def _sources(value: Any) -> list[Source]:
     return [Source(entry) for entry in values.items(value, separator=None)]
+
+
+def _metrics_address(value: Any) -> tuple[str, int] | None:
+    if value == "":
+        return None
+    found = re.fullmatch(r"(?:([\w.-]+):|\[([\w:.]+)\]:)?([0-9]{1,5})", str(value), re.ASCII)
+    if not found or not 0 < int(found[3]) < 2**16:
+        raise ConfigError('expected a port from 1 to 65535, or an address such as "0.0.0.0:9410"')
+    if not find_spec("prometheus_client"):
+        raise ConfigError("it needs prometheus-client: pip install 'scrapy-proxycool[metrics]'")
+    return found[1] or found[2] or "127.0.0.1", int(found[3])
 
 
 def _namespace(value: Any) -> str:

@@ -123,7 +123,7 @@ class ProxyCoolMiddleware:
         if (page := self._pages.pop(request, None)) and page.lease:
             self._driver.pool.report_block(page.lease, outcome, self._driver.now())
             self._driver.settle()
-            self.runtime.telemetry.classified(page.lease, outcome)
+            self.runtime.telemetry.blocked(page.lease, outcome, response.status)
             page.response, page.verdict = response, Verdict.RETRY
             retry = self._retries.resend(self._retries.restart(request, page), page)
         elif "cached" in response.flags:

@@ -16,6 +16,7 @@ from ..config import PREFIX, Config, is_enabled
 from ..core.outcome import printable
 from ..core.policy import READERS
 from ..core.values import ConfigError, located, plain
+from ..crawl.spelling import check_spelling
 from ..middleware import ProxyCoolMiddleware
 from ..stores import is_file, open_store
 from .common import load_spider, print_json, print_table, settings_of
@@ -84,6 +85,7 @@ def _examine(command: ScrapyCommand, spider: type[Spider], result: dict[str, Any
     ):
         skipped.append("any policy that the spider's __init__ sets")
     config.check_components(ours[0])
+    check_spelling(spider, config.hooks)
     result["policy"] = {
         name: {
             "value": plain(getattr(config.policies.base, name)),

@@ -72,7 +72,7 @@ class ControlDue:
 
 @dataclass(frozen=True, slots=True)
 class Blamed:
-    """The evidence has pinned one failure on an endpoint or a route."""
+    """The evidence has pinned one failure on an endpoint or a route. Once for a lease."""
 
     key: Key
     lease: Lease
@@ -98,6 +98,7 @@ class Notice:
 
     text: str
     warning: bool = False
+    site: str | None = None  # for a warning that each site of a broad crawl might bring
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +132,8 @@ class SiteStatus:
     pace: float | None  # the learned requests a second
     tier: str | None
     waiting: int
+    waiting_for: str | None  # in the log's words
+    is_held_back: bool  # by a pace or by trouble, and not just by the crawl's concurrency
     in_flight: int
     routes_cooling: int
     stalled_for: float

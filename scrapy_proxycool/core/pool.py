@@ -6,8 +6,6 @@ follows up what has become possible and returns the events. It is due again at `
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from random import Random
 
@@ -26,6 +24,7 @@ from .selection.sessions import SavedSession
 from .selection.sharing import Limit, Rule, Sharing
 from .selection.spending import Spending
 from .states import Event, Key, State, Transition
+from .status import site_statuses
 
 __all__ = [
     "FIRST_REVIEW",
@@ -209,32 +208,9 @@ class Pool:
             )
         return statuses
 
-    def site_status(self, now: float) -> dict[str, SiteStatus]:
-        waiting = Counter(page.site for page in self._dispatch.waiting_pages)
-        due: dict[str, float] = {}
-        for lane in self._dispatch.room.lanes.values():
-            site = self._registry.site(next(iter(lane)).site)
-            closed = (site.routes[label].deadline for label in site.closed_routes)
-            time = site.deadline or lane.until or min(filter(None, closed), default=None)
-            due[site.site] = time or self._registry.next_deadline or math.inf
-        return {
-            name: SiteStatus(
-                site=name,
-                state=site.state,
-                pace=site.pace.rate,
-                tier=site.tier.current if site.tier else None,
-                waiting=waiting[name],
-                in_flight=len(site.leases),
-                routes_cooling=len(site.closed_routes),
-                stalled_for=max(
-                    (each.seconds(now) for each in site.stalls.values() if each.demand), default=0.0
-                ),
-                next_try=max(0.0, due[name] - now) if due.get(name, math.inf) < math.inf else None,
-                cause=site.doubt.last.cause if site.doubt.last else None,
-                evidence=site.doubt.last.evidence if site.doubt.last else "",
-            )
-            for name, site in self._registry.sites.items()
-        }
+    def site_status(self, now: float, *, notable_only: bool = False) -> dict[str, SiteStatus]:
+        """`notable_only`: just the sites that have pages waiting, a pace or a tier."""
+        return site_statuses(self._dispatch, now, notable_only=notable_only)
 
     # Sharing with a store
 

@@ -83,12 +83,17 @@ async def sleep(clock: Clock, seconds: float) -> None:
     await maybe_deferred_to_future(done)
 
 
+def reactor_caller() -> Callable[..., Any]:
+    """What another thread calls to have a function run on this one."""
+    loop = asyncio_loop()
+    return loop.call_soon_threadsafe if loop else _reactor().callFromThread
+
+
 class Worker:
     """Runs jobs one after another in a daemon thread, and reports on the reactor's, in order."""
 
     def __init__(self, name: str) -> None:
-        loop = asyncio_loop()
-        self._call_back: Any = loop.call_soon_threadsafe if loop else _reactor().callFromThread
+        self._call_back = reactor_caller()
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Deferred[Any]] | None] = SimpleQueue()
         threading.Thread(target=self._run, name=name, daemon=True).start()
 

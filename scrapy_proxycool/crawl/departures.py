@@ -140,7 +140,7 @@ class Departures:
             size=size,
             seconds=(transfer.answered_at or now) - transfer.started,
         )
-        self._telemetry.attempted(lease, outcome, size)
+        self._telemetry.attempted(lease, outcome, verdict, response.status if response else 0)
         return verdict
 
     def _announce_move(self, request: Request, page: CrawlPage, lease: Lease) -> None:

@@ -12,7 +12,6 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred, gatherResults
 
 from ..core.events import Changed, Snapshot
-from ..core.outcome import Outcome, Sign
 from ..core.policy import Policies, Policy
 from ..core.pool import Lease
 from ..core.states import Event, Key, State, Transition
@@ -75,14 +74,8 @@ class StoreSync:
         """Look for the records of endpoints that have just joined."""
         self._read_everything = True
 
-    def count(self, lease: Lease, outcome: Outcome) -> None:
-        label = lease.endpoint.label
-        if outcome.sign is Sign.SERVED:
-            self._counts[label, None][SERVED] += 1
-        if outcome.cause:
-            self._counts[label, None][outcome.cause.value] += 1
-        if outcome.sign in (Sign.REFUSED, Sign.THROTTLED, Sign.UNREACHABLE):
-            self._counts[label, lease.page.site][outcome.sign.name.lower()] += 1
+    def count(self, key: Key, name: str, amount: int) -> None:
+        self._counts[key][name] += amount
 
     async def claim(self, lease: Lease) -> bool:
         """Whether the lease may leave now, given what the other processes have sent."""

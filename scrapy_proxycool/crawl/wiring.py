@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from random import Random
+from typing import TYPE_CHECKING
 
 from scrapy import signals
 from scrapy.crawler import Crawler
@@ -19,7 +20,7 @@ from ..config import Config
 from ..core.events import Changed, Hopeless
 from ..core.pool import Pool
 from ..core.states import UNLIMITED, State
-from ..core.values import located
+from ..core.values import ConfigError, located
 from ..stores import open_store
 from .checking import CheckDeadline, is_check
 from .clock import Clock, ReactorClock
@@ -33,9 +34,14 @@ from .reload import Reloader
 from .retries import Retries
 from .robots import RobotsGuard
 from .saved_sessions import SavedSessions
+from .spelling import check_spelling
 from .store_sync import StoreSync
+from .tally import Tally
 from .telemetry import Telemetry
 from .watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from .metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +52,7 @@ class Runtime:
         # `scrapy shell` creates its spider only later.
         self.config = config = Config(crawler.settings, crawler.spider or crawler.spidercls)
         config.check_components(middleware)
+        self._check_spelling()
         pool = Pool(
             config.load_endpoints(),
             config.policies.base,
@@ -82,8 +89,25 @@ class Runtime:
         hooks.add("give requests their proxies", intercept_downloads, self.departures.send)
         driver.listen(Changed, self._retire)
         driver.listen(Hopeless, self._close)
+        self._metrics = None if self.check else self._serve_metrics()
         crawler.signals.connect(self._start, signals.spider_opened)
         crawler.signals.connect(self._stop, signals.spider_closed)
+
+    def _check_spelling(self) -> None:
+        try:
+            check_spelling(self._crawler.spider or self._crawler.spidercls, self.config.hooks)
+        except ConfigError as error:
+            if is_check():
+                raise
+            logger.warning("%s", error)  # it is only a guess, which should stop no crawl
+
+    def _serve_metrics(self) -> Metrics | None:
+        if not (address := self.config.metrics_address):
+            return None
+        from .metrics import Metrics  # prometheus-client is optional
+
+        with located("PROXYCOOL_METRICS_PORT"):
+            return Metrics(address, self._crawler, self.driver, self.telemetry.ledger)
 
     def _open_store(self) -> StoreSync | None:
         if not self.config.store:
@@ -91,7 +115,7 @@ class Runtime:
         with located("PROXYCOOL_STORE"):
             store = open_store(self.config.store, self.config.namespace)
         sync = StoreSync(store, self.driver, self.config.policies)
-        self.telemetry.on_outcome = sync.count
+        self.telemetry.tally = Tally(sync.count, self.driver, self.telemetry.ledger)
         return sync
 
     async def _start(self) -> None:
@@ -130,7 +154,9 @@ class Runtime:
     async def _stop(self) -> None:
         if self._reloader:
             self._reloader.stop()
+        self.telemetry.stop()  # first, since the store gets its last figures
         if self.sync:
             await self.sync.stop()
         self.driver.stop()
-        self.telemetry.stop()
+        if self._metrics:
+            self._metrics.stop()

@@ -234,6 +234,7 @@ class Evidence:
                 explained = replace(
                     outcome, evidence=f"{outcome.evidence}; it keeps getting such pages"
                 )
+                self._blame(route, lease, outcome)
                 self._registry.cool(route, explained, lease, now)
         return not probed
 
@@ -321,7 +322,7 @@ class Evidence:
                     counts[breaker] = sum(each.cause is strike.cause for each in run)
         penalise(lease)
         culprit, where = self._culprit(accusation)
-        self._events.append(Blamed(culprit.key, lease, outcome))
+        self._blame(culprit, lease, outcome)
         has_credit = proxy.is_credible if culprit is proxy else self._has_served(lease)
         count = counts.get(culprit, 0)
         if count >= self._needed(lease, outcome):
@@ -477,10 +478,16 @@ class Evidence:
             breaker.suspicion = Suspicion()
         return breaker.suspicion
 
+    def _blame(self, breaker: Breaker, lease: Lease, outcome: Outcome) -> None:
+        if breaker.label and not lease.is_blamed:
+            lease.is_blamed = True
+            self._events.append(Blamed(breaker.key, lease, outcome))
+
     def _cool(self, breaker: Breaker, accusation: Accusation, why: str, now: float) -> None:
         lease, outcome = accusation
         if not lease.is_current(breaker):
             return
+        self._blame(breaker, lease, outcome)
         outcome = replace(outcome, evidence=f"{outcome.evidence}; {why}")
         if isinstance(breaker, Proxy) and outcome.cause is Cause.DESTINATION_HTTP:
             outcome = replace(outcome, cause=Cause.CONNECTION)  # it was not the site's doing

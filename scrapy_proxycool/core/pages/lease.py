@@ -28,6 +28,7 @@ class Lease:
         "expires",
         "gates",
         "generations",
+        "is_blamed",
         "issued",
         "moved_from",
         "pace_cuts",
@@ -69,6 +70,7 @@ class Lease:
         self.gates: tuple[Gate, ...] = ()  # whose turn it holds
         self.watch: Watch | None = None
         self.was_test = False  # of a tier
+        self.is_blamed = False
         self.generations: dict[Breaker, int] = {proxy: proxy.generation, site: site.generation}
         if site.routes and (route := self.route):
             self.generations[route] = route.generation

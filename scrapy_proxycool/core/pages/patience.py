@@ -142,7 +142,8 @@ class Patience:
                 reason = verdict if verdict and limit <= page.policy.max_wait else None
                 reason = reason or GiveUp(Reason.WAIT, waited)
                 if not page.is_robots and stall.is_news("gave up"):
-                    self._warn(f"Giving up the pages of {site.site}: {reason.message}{_last(site)}")
+                    text = f"Giving up the pages of {site.site}: {reason.message}{_last(site)}"
+                    self._warn(text, site.site)
                 self._give_up(page, reason, now)
         self._set_alarm(lane, due)
 
@@ -180,7 +181,8 @@ class Patience:
                 f"Nothing has come from {site.site} for {seconds:.0f}s, and its pages are waiting "
                 f"for {lack.value}{_last(site)}. Probes go on. The pages are given up after "
                 f"{page.policy.max_wait:g}s (max_wait); if no other site has work, "
-                f"{self._ending(self._policy.max_outage)}"
+                f"{self._ending(self._policy.max_outage)}",
+                None if lack is Lack.ENDPOINT else site.site,
             )
 
     # The crawl
@@ -239,8 +241,8 @@ class Patience:
             return "the spider stays open (max_outage is 0)"
         return f"the spider closes after {min(seconds, self._policy.max_outage):g}s"
 
-    def _warn(self, text: str) -> None:
-        self._events.append(Notice(text, warning=True))
+    def _warn(self, text: str, site: str | None = None) -> None:
+        self._events.append(Notice(text, warning=True, site=site))
 
     # The last probe
 
