@@ -16,7 +16,7 @@ from ..stores.base import StoreError
 ACTIONS = {
     "check": ("check", "[SPIDER]...", "validate each spider's configuration, offline"),
     "probe": ("probe", "URL", "request URL once through each proxy"),
-    "status": ("operate", "", "show the stored state of each proxy"),
+    "status": ("status", "", "show the stored state of each proxy and site, and the cost"),
     "history": ("operate", "LABEL", "show one proxy's stored transitions"),
     "disable": ("operate", "LABEL", "take a proxy out of service, in running crawls too"),
     "enable": ("operate", "LABEL", "let a disabled proxy come back through a probe"),
@@ -47,6 +47,7 @@ class Command(ScrapyCommand):
             metavar="N",
             help="probe: fail below N (default 1)",
         )
+        add("--sites", action="store_true", help="status: only the sites and the cost, all rows")
         add("--reason", default="disabled by an operator", help="disable: why")
         add("-o", "--output", default="report.html", metavar="FILE", help="report: where to write")
 

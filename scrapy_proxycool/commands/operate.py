@@ -1,47 +1,20 @@
-"""`scrapy proxycool status`, `history`, `disable` and `enable`."""
+"""`scrapy proxycool history`, `disable` and `enable`."""
 
 from __future__ import annotations
 
 import argparse
 import difflib
 from datetime import datetime, timezone
-from typing import Any
 
 from scrapy.commands import ScrapyCommand
 
 from ..config import Config
 from ..core.outcome import printable
-from ..core.states import Cause, Key, Phase, State, Transition, scope_of
+from ..core.states import Key, Phase, State, Transition
 from ..core.values import ConfigError
-from ..stores.base import SERVED, Record, Store, Write
+from ..stores.base import Record, Store, Write
 from .common import config_of, existing_store, print_json, print_table
-
-_COUNTERS = (SERVED, *(cause.value for cause in Cause))
-_WORST_FIRST = [State.DISABLED, State.COOLING, State.PROBE_ALLOWED, State.ELIGIBLE]
-
-
-def status(command: ScrapyCommand, opts: argparse.Namespace) -> int:
-    with existing_store(config_of(command, opts.spider)) as store:
-        records, counts = stored_records(store), store.counts()
-    # Routes and sites are listed only while something is wrong with them.
-    keys = {key for key in (*records, *counts) if key[1] is None}
-    keys |= {key for key, record in records.items() if record.state is not State.ELIGIBLE}
-    rows = [_status(key, records.get(key), counts.get(key, {})) for key in keys]
-    rows.sort(
-        key=lambda row: (_WORST_FIRST.index(row["state"]), row["label"] or "", row["site"] or "")
-    )
-    if opts.json:
-        print_json(rows)
-    else:
-        columns = ("label", "site", "state", "cause", "phase", "seconds_left")
-        print_table(
-            (*columns, *_COUNTERS),
-            (
-                [*(row[name] for name in columns), *map(row["counts"].get, _COUNTERS)]
-                for row in rows
-            ),
-        )
-    return 0
+from .stored import stored_records
 
 
 def history(command: ScrapyCommand, opts: argparse.Namespace, label: str) -> int:
@@ -108,26 +81,6 @@ def _switch(
     else:
         print(f"{label}: {old} -> {new}" if changed else f"{label} is {old}; nothing to do")
     return 0
-
-
-def stored_records(store: Store) -> dict[Key, Record]:
-    return {record.key: record for record in store.read()[0]}
-
-
-def _status(key: Key, record: Record | None, counts: dict[str, int]) -> dict[str, Any]:
-    state = record.state if record else State.ELIGIBLE
-    last = record.last if record and state is not State.ELIGIBLE else None
-    return {
-        "scope": scope_of(*key),
-        "label": key[0],
-        "site": key[1],
-        "state": state,
-        "cause": last and last.cause,
-        "phase": last.phase if last and last.cause else None,
-        "evidence": last and last.evidence,
-        "seconds_left": round(record.left, 1) if record and state is State.COOLING else None,
-        "counts": counts,
-    }
 
 
 def _check_label(label: str, config: Config, store: Store, records: dict[Key, Record]) -> None:

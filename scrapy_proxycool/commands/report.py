@@ -1,25 +1,25 @@
-"""`scrapy proxycool report`: which proxies to replace, and which sites refuse us."""
+"""`scrapy proxycool report`: which proxies to replace, which sites refuse us, and the cost."""
 
 from __future__ import annotations
 
 import argparse
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from scrapy.commands import ScrapyCommand
 
-from ..core.states import Cause, Key, State
+from ..core.states import Key, State
 from ..core.values import ConfigError
-from ..stores.base import SERVED, Record, Store
+from ..crawl.faults import FAULTS
+from ..stores.base import Record, Store
+from .advice import Adviser
 from .common import config_of, existing_store, print_json
-from .operate import stored_records
+from .stored import stored_cost, stored_records
 
-# The site's answers are left out: they say nothing against the proxy.
-_OWN_CAUSES = (Cause.CONNECTION, Cause.AUTH, Cause.SLOW_BODY)
-REPLACE_SHARE, WATCH_SHARE, ENOUGH_FAILURES = 0.5, 0.1, 3
+_REFUSALS = ("refused", "throttled", "unreachable")
 
 
 def report(command: ScrapyCommand, opts: argparse.Namespace) -> int:
@@ -47,15 +47,30 @@ def render(data: dict[str, Any]) -> str:
 def gather(store: Store) -> dict[str, Any]:
     records, counts, now = stored_records(store), store.counts(), store.now()
     endpoints, routes = [], defaultdict[str, list[dict[str, Any]]](list)
+    refusing, route_faults = defaultdict[str, list[str]](list), Counter[str]()
     for key in dict.fromkeys([*records, *counts]):
         label, site = key
         entry = _entry(key, records.get(key), counts.get(key, {}), now)
         if site is None:
-            endpoints.append({**entry, **_advice(entry)})
-        elif label is None:
+            endpoints.append(entry)
+        elif label is not None:
+            refusals = sum(entry["counts"].get(name, 0) for name in _REFUSALS)
+            routes[site].append({**entry, "refusals": refusals})
+            route_faults[label] += entry["counts"].get(FAULTS, 0)
+            if entry["state"] is not State.ELIGIBLE and entry["counts"].get(FAULTS):
+                refusing[label].append(site)
+        elif key in records:
             routes.setdefault(site, [])
-        else:
-            routes[site].append({**entry, "refusals": sum(entry["counts"].values())})
+    adviser = Adviser(counts)
+    for each in endpoints:
+        own = refusing[each["name"]]
+        advice = adviser.advise(each["state"], each["counts"], own)
+        each.update(
+            advice._asdict(), faults=each["counts"].get(FAULTS, 0) + route_faults[each["name"]]
+        )
+        if own and not each["reason"]:
+            key = (each["name"], own[0])
+            each["reason"] = _entry(key, records[key], {}, now)["reason"]
     sites = [
         {
             **_entry((None, site), records.get((None, site)), {}, now),
@@ -69,7 +84,7 @@ def gather(store: Store) -> dict[str, Any]:
         key=lambda each: (order.index(each["advice"]), -each["failure_share"], each["name"])
     )
     sites.sort(key=lambda each: (-each["refusals"], each["name"]))
-    return {"now": now, "endpoints": endpoints, "sites": sites}
+    return {"now": now, "endpoints": endpoints, "sites": sites, "cost": stored_cost(counts)}
 
 
 def _entry(key: Key, record: Record | None, counts: dict[str, int], now: float) -> dict[str, Any]:
@@ -90,13 +105,3 @@ def _entry(key: Key, record: Record | None, counts: dict[str, int], now: float) 
         "counts": counts,
         "timeline": timeline,
     }
-
-
-def _advice(entry: dict[str, Any]) -> dict[str, Any]:
-    failures = sum(entry["counts"].get(cause, 0) for cause in _OWN_CAUSES)
-    share = failures / max(1, failures + entry["counts"].get(SERVED, 0))
-    if entry["state"] is State.DISABLED or (failures >= ENOUGH_FAILURES and share >= REPLACE_SHARE):
-        advice = "replace"
-    else:
-        advice = "watch" if share >= WATCH_SHARE or entry["state"] is not State.ELIGIBLE else "keep"
-    return {"advice": advice, "failure_share": round(share, 3)}

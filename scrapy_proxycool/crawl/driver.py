@@ -34,7 +34,9 @@ class Driver:
         self.listen(Answered, lambda event: self._answers.pop(event.page).callback(event.result))
         self.listen(Judged, lambda event: self._verdicts.pop(event.page).callback(event.verdict))
 
-    def listen(self, kind: type[_E], listener: Callable[[_E], None], *, first: bool = False) -> None:
+    def listen(
+        self, kind: type[_E], listener: Callable[[_E], None], *, first: bool = False
+    ) -> None:
         listeners = self._listeners[kind]
         listeners.insert(0 if first else len(listeners), listener)
 

@@ -114,7 +114,7 @@ class Faults:
 
     def _site(self, lease: Lease) -> _Outages:
         name, sites = lease.page.site, self._sites
-        site = sites[name] = sites.pop(name, None) or _Outages()  # the latest goes last
+        site = sites[name] = sites.pop(name) if name in sites else _Outages()  # the latest is last
         if len(sites) > MAX_SITES:
             del sites[next(iter(sites))]
         return site

@@ -84,7 +84,8 @@ def spending(ledger: Ledger) -> Iterator[str]:
     yield f"Cost in all: {_spent(total)}"
     if set(ledger.tiers) != {NO_TIER}:
         for tier, account in ledger.tiers.items():
-            yield f"Cost {f'of the tier {tier}' if tier else 'outside the tiers'}: {_spent(account)}"
+            which = f"of the tier {tier}" if tier else "outside the tiers"
+            yield f"Cost {which}: {_spent(account)}"
     sites = ledger.dearest_sites(NAMED + 1)
     named = list(sites.items())[:NAMED]
     for site, account in named:

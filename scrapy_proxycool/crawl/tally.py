@@ -35,7 +35,7 @@ RUNS = "runs"
 
 _UNITS = {"bytes": 1, "pages": 1, "cost": 10**9, "wasted": 10**9}
 _PACE_UNITS = 10**6
-_QUEUE = ("waiting", "in_flight", "stalled_for")
+_QUEUE = ("waiting", "in_flight", "stalled_for", "is_held_back")
 _ROUTE_SIGNS = (Sign.REFUSED, Sign.THROTTLED, Sign.UNREACHABLE)
 
 
@@ -87,7 +87,7 @@ class Tally:
 
     def _save_sites(self) -> None:
         pool, now = self._driver.pool, self._driver.now()
-        gauges = {}
+        gauges: dict[str, int] = {}
         for status in worst_first(pool.site_status(now, notable_only=True).values())[:SITES]:
             figures = {name: round(getattr(status, name)) for name in _QUEUE}
             figures["pace"] = round((status.pace or 0) * _PACE_UNITS)
@@ -106,7 +106,7 @@ class Tally:
                 self._count(key, name, difference)
 
 
-def is_ours(key: Key) -> bool:
+def _is_ours(key: Key) -> bool:
     return key[0] is None and (key[1] or OURS).startswith(OURS)
 
 
@@ -124,7 +124,7 @@ def read_tiers(counts: Counts) -> dict[str, Account]:
 def read_sites(counts: Counts, now: float) -> dict[str, dict[str, Any]]:
     """By site: the latest pace and tier, and the queues of the crawls that are running."""
     sites: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    runs = [named for key, named in counts.items() if is_ours(key) and "time" in named]
+    runs = [named for key, named in counts.items() if _is_ours(key) and "time" in named]
     for run in sorted(runs, key=lambda run: run["time"]):
         is_running = now - run["time"] < STALE_AFTER
         latest: defaultdict[str, dict[str, Any]] = defaultdict(dict)

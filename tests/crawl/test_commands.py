@@ -108,6 +108,40 @@ def test_misspelt_policy_field_fails_and_is_named(project, lab, command):
     assert "unknown field 'cooldwn'; did you mean 'cooldown'?" in result.stdout
 
 
+@pytest.mark.parametrize("command", ["check", "proxycool check"])
+def test_misspelt_attribute_fails_with_a_suggestion(project, lab, command):
+    body = callbacks(lab.url(), ["@proxied"]).replace("proxycool_policy", "proxycool_polcy")
+    result = project(*command.split(), body=body)
+    assert (result.returncode, lab.hits) == (1, [])
+    assert "Shop.proxycool_polcy is not read; did you mean 'proxycool_policy'?" in result.stdout
+
+
+def test_scrapy_check_reports_bad_paces_prices_tiers_and_caps(project, lab, tmp_path):
+    (tmp_path / "direct.txt").write_text("direct://")
+
+    def proxy(**options):
+        return {"PROXYCOOL_PROXIES": [{"url": lab.proxy_urls[0], **options}]}
+
+    mistakes = {
+        "PROXYCOOL_ROUTE_DELAY: expected a number, 0 or more": {"PROXYCOOL_ROUTE_DELAY": -1},
+        "PROXYCOOL_ROUTE_CONCURRENCY: expected a whole": {"PROXYCOOL_ROUTE_CONCURRENCY": "two"},
+        "max_rate: expected a number above 0": proxy(max_rate="nan"),
+        "price_per_gb: expected a number, 0 or more": proxy(price_per_gb=-1),
+        "PROXYCOOL_MAX_COST: no proxy has a price": {"PROXYCOOL_MAX_COST": 5},
+        "tiers: no proxy has the tags ['fr']": {"PROXYCOOL_TIERS": ["de", "fr"]},
+        "PROXYCOOL_SOURCE: direct.txt": {"PROXYCOOL_SOURCE": "direct.txt"},
+    }
+    spiders = "".join(
+        f"class Shop{number}(Shop):\n    name = 'shop{number}'\n    custom_settings = {settings}\n"
+        for number, settings in enumerate(mistakes.values())
+    )
+    (tmp_path / "mistaken.py").write_text(f"from shop_spider import Shop\n{spiders}")
+    result = project("check", body=callbacks(lab.url(), ["@proxied"]), SPIDER_MODULES=["mistaken"])
+    assert [text for text in mistakes if text not in result.stdout] == [], result.stdout
+    assert (result.returncode, f"errors={len(mistakes)}" in result.stdout) == (1, True)
+    assert lab.hits == []
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

@@ -1,0 +1,242 @@
+import logging
+import socket
+from collections import Counter, defaultdict
+from random import Random
+from types import SimpleNamespace
+
+import pytest
+from scrapy import Spider
+from scrapy.settings import Settings
+from twisted.internet.task import Clock
+
+from scrapy_proxycool import Cause, ConfigError, State
+from scrapy_proxycool.commands.advice import Adviser
+from scrapy_proxycool.config import Config
+from scrapy_proxycool.core.endpoint import parse_url
+from scrapy_proxycool.core.events import Blamed, GiveUp, Judged, Notice, Reason, Verdict
+from scrapy_proxycool.core.outcome import SERVED, Outcome, Sign
+from scrapy_proxycool.core.policy import Policy
+from scrapy_proxycool.core.pool import Kind, Page, Pool, Purpose
+from scrapy_proxycool.crawl import ledger, metrics, tally
+from scrapy_proxycool.crawl.driver import Driver
+from scrapy_proxycool.crawl.faults import FAULTS, UNANSWERED, Faults
+from scrapy_proxycool.crawl.spelling import check_spelling
+from scrapy_proxycool.crawl.telemetry import Telemetry
+
+PROXY = parse_url("http://127.0.0.1:1").with_options({"price_per_request": 1.0})
+ANY = Kind(frozenset(), lambda endpoint: True)
+DEAD = Outcome(Sign.PROXY_FAILED, Cause.CONNECTION, evidence="refused")
+
+
+def lease(site="a.test", label="a", serial=0, **page):
+    endpoint = SimpleNamespace(label=label, price=PROXY.price, is_priced=True)
+    page = Page(site, "/", Policy(), ANY, **page)
+    return SimpleNamespace(
+        page=page, endpoint=endpoint, serial=serial, size=10, tier=None, is_probe=False
+    )
+
+
+@pytest.fixture
+def crawl(caplog):
+    caplog.set_level(logging.INFO)
+    driver = Driver(Pool([PROXY], Policy(), capacity=100, random=Random(0)), Clock())
+    stats = SimpleNamespace(inc_value=lambda *_: None, set_value=lambda *_: None, get_stats=dict)
+    crawler = SimpleNamespace(
+        stats=stats,
+        settings=Settings(),
+        spider=None,
+        signals=SimpleNamespace(send_catch_log=lambda *_, **__: None),
+    )
+
+    def emit(event):
+        driver.pool._events.append(event)
+        driver.settle()
+
+    telemetry = Telemetry(crawler, driver)
+    telemetry.start()
+    return SimpleNamespace(crawler=crawler, driver=driver, telemetry=telemetry, emit=emit)
+
+
+def pace_sites(pool, count):
+    for number in range(count):
+        pool._registry.site(f"s{number}.test")
+        pool.adopt_pace((None, f"s{number}.test"), 2.5)
+
+
+def test_each_kind_of_attempt_is_a_page_or_waste_or_neither(crawl):
+    telemetry = crawl.telemetry
+    for status in (200, 302, 404):
+        telemetry.attempted(lease(), SERVED, Verdict.DELIVER, status)
+    telemetry.attempted(lease(is_robots=True), SERVED, Verdict.DELIVER, 200)
+    assert vars(telemetry.ledger.total) == {"bytes": 40, "pages": 1, "cost": 4, "wasted": 0}
+
+    telemetry.attempted(lease(), DEAD, Verdict.RETRY, 0)
+    telemetry.attempted(lease(), Outcome(Sign.OVERDUE), Verdict.RETRY, 0)
+    telemetry.attempted(lease(purpose=Purpose.CONTROL), SERVED, Verdict.DELIVER, 200)
+    telemetry.attempted(blocked := lease(), SERVED, Verdict.DELIVER, 200)
+    telemetry.blocked(blocked, Outcome(Sign.REFUSED), 200)
+    for verdict in (Verdict.RETRY, Verdict.DELIVER):
+        telemetry.attempted(withheld := lease(), SERVED, Verdict.WITHHOLD, 200)
+        crawl.driver.expect_verdict(withheld.page)
+        crawl.emit(Judged(withheld.page, verdict))
+    assert vars(telemetry.ledger.total) == {"bytes": 100, "pages": 2, "cost": 10, "wasted": 5}
+
+
+def test_a_broad_crawl_keeps_its_total_and_its_dearest_site_in_bounded_memory():
+    book = ledger.Ledger()
+    for number in range(20_000):
+        book.enter(lease(f"s{number}.test" if number % 100 else "dear.test"), cost=1)
+    sites = book.dearest_sites(20_000)
+    assert (book.total.cost, sites["dear.test"].cost) == (20_000, 200)
+    assert len(sites) <= 2 * ledger.MAX_SITES
+
+
+def test_hundreds_of_gone_sites_make_few_warnings_and_hide_no_other(crawl, caplog):
+    for number in range(600):
+        site = f"s{number}.test"
+        crawl.emit(Notice(f"Giving up {site}", warning=True, site=site))
+        crawl.telemetry.gave_up(lease(site).page, GiveUp(Reason.WAIT, "it never answered"))
+        if number % 200 == 199:
+            crawl.emit(Notice("the budget", warning=True))
+            crawl.driver.clock.advance(60)
+    crawl.telemetry.stop()
+    warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
+    assert Counter(each.split()[0] for each in warnings) == {
+        "Giving": 10,
+        "the": 3,
+        "Logged": 3,
+        "Gave": 6,
+    }
+    assert "Gave up 600 requests in all (wait: 600)" in warnings
+    assert any(each.startswith("Logged at DEBUG: 190 more warnings") for each in warnings)
+
+
+def test_a_summary_names_the_worst_few_and_when_a_proxy_is_back(crawl, caplog):
+    pool, policy = crawl.driver.pool, Policy(cooldown=100, max_cooldown=100)
+    first = pool.depart(pool.ask(Page("s7.test", "/", policy, ANY), 0), 0, 10)
+    pool.report(first, DEAD, 0)
+    for number in range(8):
+        for _ in range(number + 1):
+            crawl.driver.ask(Page(f"s{number}.test", "/", policy, ANY))
+    caplog.clear()
+    crawl.driver.clock.advance(60)
+    lines = [each for each in caplog.messages if each.startswith(("Site", "Also"))]
+    assert [line.split()[1] for line in lines[:5]] == [f"s{n}.test" for n in (7, 6, 5, 4, 3)]
+    assert lines[0] == (
+        "Site s7.test is held back: 8 pages waiting for a working proxy; nothing served for 60s; "
+        "last failure connection (refused); next try in 40.0s"
+    )
+    assert lines[5:] == ["Also held back or paced: 3 more sites, with 6 pages waiting"]
+
+
+def test_queues_add_up_over_running_crawls_and_a_killed_one_leaves_none():
+    def run(time, waiting, pace):
+        return {"time": time, "a.test waiting": waiting, "a.test pace": pace * 10**6}
+
+    counts = {
+        (None, "*1"): run(900, 7, 1),
+        (None, "*2"): run(999, 2, 3),
+        (None, "*3"): run(998, 1, 2),
+    }
+    site = tally.read_sites(counts, 1000)["a.test"]
+    assert (site["waiting"], site["pace"]) == (3, 3)
+    site = tally.read_sites(counts, 2000)["a.test"]
+    assert (site["waiting"], site["pace"]) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("attempts", "faults", "unanswered"),
+    [
+        ("A b A", "b", "b"),
+        ("A b A B", "b", ""),
+        ("A b", "", ""),  # nothing shows that the site was up
+        ("A B C a b c D", "", ""),  # an outage, though a newcomer ends it
+        ("A B a b A", "", ""),  # the one that ends it failed too
+        ("a b c d E", "abcd", "abcd"),  # a dirty list
+    ],
+)
+def test_which_verdicts_stand(attempts, faults, unanswered):
+    """A capital is a page served through that proxy, and a small letter is a verdict against it."""
+    counts = defaultdict(Counter)
+    judge = Faults(lambda key, name, amount: counts[name].update({key[0]: amount}))
+    for serial, letter in enumerate(attempts.split(), 1):
+        attempt = lease(label=letter.lower(), serial=serial)
+        if letter.isupper():
+            judge.served(attempt)
+        else:
+            judge.failed(attempt, DEAD)
+            judge.blamed(Blamed((letter, None), attempt, DEAD))
+    assert (+counts[FAULTS], +counts[UNANSWERED]) == (Counter(faults), Counter(unanswered))
+
+
+def test_one_fault_condemns_a_proxy_only_where_the_others_seldom_fail():
+    def advice(others):
+        own = {FAULTS: 1, UNANSWERED: 1}
+        counts = {tally.POOL: {}, ("a", None): own, ("b", None): {"served": 100, FAULTS: others}}
+        return Adviser(counts).advise(State.COOLING, own, []).advice
+
+    assert (advice(0), advice(20)) == ("replace", "watch")
+
+
+def test_metrics_name_few_sites_and_a_port_in_use_is_an_error(crawl, monkeypatch):
+    monkeypatch.setattr(metrics, "reactor_caller", lambda: lambda function: function())
+    parts = (crawl.crawler, crawl.driver, crawl.telemetry.ledger)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = taken.getsockname()
+        with pytest.raises(ConfigError, match=f"port {address[1]} of 127.0.0.1: .* in use"):
+            metrics.Metrics(address, *parts)
+    pace_sites(crawl.driver.pool, 500)
+    server = metrics.Metrics(address, *parts)
+    families = {each.name: [sample.value for sample in each.samples] for each in server.collect()}
+    server.stop()
+    assert families["proxycool_sites_held_back"] == [500]
+    assert families["proxycool_site_pace"] == [2.5] * metrics.SITES
+
+
+def test_the_metrics_address(monkeypatch):
+    def address(value):
+        return Config(Settings({"PROXYCOOL_METRICS_PORT": value}), None).metrics_address
+
+    assert [address(each) for each in (9410, "9410", "127.0.0.2:80", "[::1]:80", "")] == [
+        *[("127.0.0.1", 9410)] * 2,
+        ("127.0.0.2", 80),
+        ("::1", 80),
+        None,
+    ]
+    for bad in (0, 65536, -1, True, 80.5, ":80", "web"):
+        with pytest.raises(ConfigError, match="PROXYCOOL_METRICS_PORT: expected a port"):
+            address(bad)
+    monkeypatch.setattr("scrapy_proxycool.config.find_spec", lambda name: None)
+    with pytest.raises(ConfigError, match="needs prometheus-client"):
+        address(9410)
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("proxycool_polcy", "proxycool_policy"),
+        ("PROXYCOOL_POLICY", "proxycool_policy"),
+        ("proxycool_policies", "proxycool_policy"),
+        ("proxycool_classifier", "proxycool_classify"),
+        ("response_is_banned", "response_is_ban"),
+        ("exeption_is_ban", "exception_is_ban"),
+    ],
+)
+def test_a_near_miss_is_named(name, meant):
+    with pytest.raises(ConfigError, match=f"Shop.{name} is not read; did you mean '{meant}'"):
+        check_spelling(type("Shop", (Spider,), {name: {}}))
+
+
+def test_a_helper_with_a_like_name_is_no_near_miss():
+    class Shop(Spider):
+        proxycool_policy = {}
+
+        def response_is_bad(self, response): ...
+
+        def parse(self, response):
+            return self.response_is_bad(response)
+
+    check_spelling(Shop, None)
+    del Shop.parse
+    with pytest.raises(ConfigError, match="response_is_bad"):
+        check_spelling(Shop)
