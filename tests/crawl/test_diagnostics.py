@@ -6,7 +6,7 @@ import socket
 import urllib.request
 
 import pytest
-from programs import eventually, scrapy
+from programs import eventually, free_port, scrapy
 from prometheus_client.parser import text_string_to_metric_families
 from spiders import LONG, Pages, ParsesBlocks, served, urls
 
@@ -27,8 +27,7 @@ class TellsOfSites(Pages):
 
 
 def test_a_site_that_bans_every_proxy_is_named_everywhere(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
+    port = free_port()
     with Lab(sites=2) as lab:
         good, banning = lab.hosts
         lab.fail(Fault.answer(403), site=1)
@@ -48,9 +47,8 @@ def test_a_site_that_bans_every_proxy_is_named_everywhere(tmp_path):
             sites = json.loads(command(tmp_path, "status", "--sites", "--json"))["sites"]
             return [each for each in sites if each["waiting"]]
 
-        eventually(lambda: lab.now() > 5.5, timeout=30)
-        eventually(stored, timeout=30)
-        (site,) = stored()
+        eventually(lambda: lab.now() > 5.5)
+        (site,) = eventually(stored)
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
             text = response.read().decode()
         with pytest.raises(ConnectionRefusedError):  # it listens on that one address
