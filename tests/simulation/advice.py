@@ -57,10 +57,10 @@ def _crawl_and_compare(kind, seed):
     from .crawl import crawl  # isort: skip  # first, since it replaces the clocks
 
     from scrapy_proxycool.commands.report import gather
-    from scrapy_proxycool.crawl import store_sync
+    from scrapy_proxycool.crawl import store_link
     from scrapy_proxycool.stores import open_store
 
-    store_sync.Worker = _AtOnce
+    store_link.Worker = _AtOnce
     trace = Trace(draw(kind, seed))
     with TemporaryDirectory() as folder:
         path = trace.world.settings["PROXYCOOL_STORE"] = str(Path(folder, "store"))

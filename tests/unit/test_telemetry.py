@@ -60,7 +60,7 @@ def crawl(caplog):
 def pace_sites(pool, count):
     for number in range(count):
         pool._registry.site(f"s{number}.test")
-        pool.adopt_pace((None, f"s{number}.test"), 2.5)
+        pool.sharing.adopt_pace((None, f"s{number}.test"), 2.5, None)
 
 
 def test_each_kind_of_attempt_is_a_page_or_waste_or_neither(crawl):
