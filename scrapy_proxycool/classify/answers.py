@@ -12,7 +12,9 @@ from scrapy.http import Response
 from ..core.outcome import Answer
 
 _REDIRECTS = (301, 302, 303, 307, 308)
-_ROBOTS_RULES = re.compile(rb"^\W*user-agent\s*:", re.IGNORECASE | re.MULTILINE)
+_ROBOTS_RULES = re.compile(
+    rb"^[^\w\n]*(user-agent|disallow|allow|sitemap)[ \t]*:", re.IGNORECASE | re.MULTILINE
+)
 
 
 def answer_of(request: Request, response: Response, *, is_robots: bool = False) -> Answer | None:

@@ -22,7 +22,7 @@ from ..compat.compression import decoded_body
 from ..core.outcome import NOTHING, SERVED, Outcome, Sign, printable
 from ..core.policy import Policy
 from ..core.states import Cause, Phase
-from ..core.values import ConfigError
+from ..core.values import ConfigError, located
 from .answers import is_robots_txt
 from .exceptions import classify_exception
 from .responses import classify_response, site_said
@@ -49,9 +49,15 @@ def load_hooks(value: Any) -> object:
         return None
     try:
         hooks = load_object(value)
+        if hasattr(hooks, "from_crawler"):
+            return hooks  # settings are also checked where there is no crawler
         hooks = hooks() if inspect.isclass(hooks) else hooks
     except (ImportError, NameError, TypeError, ValueError) as error:
         raise ConfigError(f"it cannot be loaded: {error}") from None
+    return _as_hooks(hooks)
+
+
+def _as_hooks(hooks: object) -> object:
     if any(hasattr(hooks, name) for name in _HOOKS):
         return hooks
     if not callable(hooks):
@@ -63,6 +69,9 @@ class Classifier:
     def __init__(self, crawler: Crawler, hooks: object) -> None:
         settings = crawler.settings
         self._crawler = crawler
+        if from_crawler := getattr(hooks, "from_crawler", None):
+            with located("PROXYCOOL_CLASSIFIER"):
+                hooks = _as_hooks(from_crawler(crawler))
         self._project_hooks = hooks
         self._max_size = settings.getint("DOWNLOAD_MAXSIZE")
         self._allow_all = settings.getbool("HTTPERROR_ALLOW_ALL")

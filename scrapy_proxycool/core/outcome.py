@@ -40,6 +40,7 @@ class Outcome:
     evidence: str = ""  # printable and free of secrets
     reach: Reach = Reach.SITE
     retry_after: float | None = None
+    imitable: bool = False  # it reads as the proxy's error, but the site could have sent it
 
 
 SERVED = Outcome(Sign.SERVED)

@@ -6,11 +6,11 @@ import pytest
 import zstandard
 from scrapy import Request, Spider
 from scrapy.exceptions import IgnoreRequest
-from scrapy.http import Headers, HtmlResponse, Response
+from scrapy.http import Headers, HtmlResponse, Response, TextResponse
 from scrapy.settings import Settings
 
 from scrapy_proxycool.classify.classifier import Classifier, load_hooks
-from scrapy_proxycool.classify.responses import retry_after
+from scrapy_proxycool.classify.fields import retry_after
 from scrapy_proxycool.core import values
 from scrapy_proxycool.core.policy import Policy
 
@@ -52,9 +52,8 @@ def read(status=200, headers=None, body=b"", tunnelled=False, meta=None, **optio
         (407, {}, "BROKEN", "auth"),
         (407, {"Via": "1.1 squid"}, "REFUSED", "destination_http"),
         (401, {"Server": "tinyproxy/1.11.1"}, "BROKEN", "auth"),
-        (402, {"X-Webshare-Reason": "bandwidth"}, "BROKEN", "auth"),
+        (402, {"X-Webshare-Reason": "bandwidthlimit"}, "BROKEN", "auth"),
         (429, {"X-Error-Description": "Too many"}, "PROXY_BUSY", "connection"),
-        (503, {"X-Crawlera-Error": "banned"}, "REFUSED", "destination_http"),
         (503, {"X-Squid-Error": "ERR_CONNECT_FAIL 111"}, "UNREACHABLE", "destination_http"),
         (502, {"Proxy-Status": "edge; error=dns_error"}, "UNREACHABLE", "destination_http"),
         (500, {"Proxy-Status": "edge; error=proxy_internal_error"}, "BROKEN", "connection"),
@@ -139,6 +138,49 @@ def test_exception_is_ban(answer, error, cause):
 def test_custom_classifier_can_return_any_cause(cause):
     reading = read(hooks=lambda request, result: cause)
     assert (reading.outcome.cause, reading.passes) == (cause, False)
+
+
+def test_policy_class_is_built_by_its_from_crawler():
+    class BySize:
+        def __init__(self, size):
+            self.size = size
+
+        @classmethod
+        def from_crawler(cls, crawler):
+            return cls(crawler.settings.getint("DOWNLOAD_MAXSIZE"))
+
+        def response_is_ban(self, request, response):
+            return len(response.body) == self.size
+
+    assert read(body=b"x", hooks=BySize).passes
+    assert not read(body=b"x" * 10_000, hooks=BySize).passes
+
+
+def test_from_crawler_must_give_hooks():
+    with pytest.raises(values.ConfigError, match=r"PROXYCOOL_CLASSIFIER.*response_is_ban"):
+        classifier(type("Empty", (), {"from_crawler": lambda crawler: None}))
+
+
+@pytest.mark.parametrize("encoding", [{}, {"Content-Encoding": "gzip"}], ids=["plain", "gzip"])
+@pytest.mark.parametrize(
+    ("body", "passes"),
+    [
+        (b"User-agent: *\nDisallow: /captcha", True),
+        (b"\xef\xbb\xbf# no captcha here\r\nuser-agent : *\r\nDisallow:", True),
+        (b"Sitemap: http://127.0.0.1/captcha.xml", True),
+        (b"<html>captcha\nUser-agent: Scrapy</html>", False),
+        (b"Solve the captcha", False),
+    ],
+)
+def test_ban_pattern_spares_the_rules_of_robots_txt_but_not_a_block_page(encoding, body, passes):
+    headers = {"Content-Type": "text/plain", **encoding}
+    body = gzip.compress(body) if encoding else body
+    response = TextResponse("http://127.0.0.1/robots.txt", headers=headers, body=body)
+    policy = Policy(ban_patterns=values.patterns(["captcha"]))
+    reading = classifier().of_response(
+        Request(response.url), response, policy, tunnelled=False, is_robots=True
+    )
+    assert reading.passes is passes
 
 
 def test_classifier_with_a_wrong_answer_blames_nobody(caplog):

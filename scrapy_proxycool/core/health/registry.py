@@ -221,7 +221,7 @@ class Registry:
         policy: Policy = lease.page.policy.for_cause(outcome.cause)
         probed = breaker.state is State.PROBE_ALLOWED
         if isinstance(breaker, Proxy) and probed:
-            refused = outcome.cause is Cause.AUTH
+            refused = outcome.cause is Cause.AUTH and not outcome.imitable
             breaker.refused_logins = breaker.refused_logins + 1 if refused else 0
             if breaker.refused_logins >= policy.disable_after:
                 self.fire(breaker, Event.DISABLE, outcome)
