@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+from email.parser import HeaderParser
 from typing import Any, Protocol
 
 from scrapy import Request
@@ -74,8 +75,14 @@ class _TidyConnectionPool(HTTPConnectionPool):
                 transport.abortConnection()
             return result
 
+        def keep_headers(failure: Any) -> Any:
+            """Scrapy drops those of a refused CONNECT, in which a provider gives its reason."""
+            head = endpoint._connectBuffer.decode("latin-1").partition("\r\n")[2]
+            failure.value.headers = HeaderParser().parsestr(head)
+            return failure
+
         endpoint.requestTunnel = watch
-        return super()._newConnection(key, endpoint).addErrback(hang_up)
+        return super()._newConnection(key, endpoint).addErrback(hang_up).addErrback(keep_headers)
 
     def _putConnection(self, key: Any, connection: Any) -> None:
         if key is None:

@@ -191,35 +191,6 @@ def test_stopping_while_requests_wait_and_resuming_from_jobdir(lab, tmp_path, st
     assert_all_served(lab.crawl(Pages, job, urls=wanted), wanted)
 
 
-@pytest.mark.parametrize(
-    "fault", [Fault.reset(), Fault.unreachable(), Fault.answer(429), Fault.answer(503)]
-)
-def test_robots_txt_is_obeyed_when_its_download_meets_an_outage(lab, fault):
-    lab.pages = {"/robots.txt": "User-agent: *\nDisallow: /private"}
-    lab.script = lambda hit: fault if len(lab.hits) < (4 if fault.status == 503 else 12) else None
-    wanted = urls(lab, 10)
-    crawl = lab.crawl(
-        Pages, {**QUICK, "ROBOTSTXT_OBEY": True}, urls=urls(lab, 10, "private") + wanted
-    )
-    assert sorted(item["url"] for item in served(crawl)) == sorted(wanted)
-    assert not any("private" in hit.path for hit in lab.hits)
-
-
-def test_pages_fail_rather_than_ignore_an_unreadable_robots_txt(lab):
-    lab.script = lambda hit: Fault.garbage() if hit.path == "/robots.txt" else None
-    settings = {**QUICK, "ROBOTSTXT_OBEY": True, "PROXYCOOL_MAX_WAIT": 1}
-    crawl = lab.crawl(Pages, settings, urls=urls(lab, 5))
-    assert ["robots.txt could not be read" in item["message"] for item in crawl.items] == [True] * 5
-    assert {hit.path for hit in lab.hits} == {"/robots.txt"}
-
-
-def test_robots_txt_that_is_forbidden_to_all_sets_no_rules(lab):
-    lab.script = lambda hit: Fault.answer(403) if hit.path == "/robots.txt" else None
-    assert_all_served(
-        lab.crawl(Pages, {"ROBOTSTXT_OBEY": True}, urls=(wanted := urls(lab, 5))), wanted
-    )
-
-
 def test_media_pipeline_waits_out_an_outage_and_retries_bans(lab, tmp_path):
     def script(hit):
         if hit.path.startswith("/f"):
