@@ -72,12 +72,11 @@ def _proxys_error(response: Response, *, tunnelled: bool) -> Outcome | None:
         return None
     # The site could have written any of the rest, so it is judged by comparison.
     outcome = _proxy_said(status, mark, headers, Phase.HEADERS)
-    return replace(
-        outcome,
-        sign=Sign.BROKEN if outcome.sign is Sign.PROXY_FAILED else outcome.sign,
-        reach=outcome.reach if mark and not tunnelled else Reach.SITE,
-        imitable=True,
-    )
+    sign = outcome.sign
+    if sign is Sign.PROXY_FAILED:
+        sign = Sign.DENIED if mark and outcome.cause is Cause.AUTH else Sign.BROKEN
+    reach = outcome.reach if mark and not tunnelled else Reach.SITE
+    return replace(outcome, sign=sign, reach=reach, imitable=True)
 
 
 def _proxy_said(status: int, mark: Mark | None, headers: Headers, phase: Phase) -> Outcome:

@@ -39,6 +39,11 @@ def watch_robots_waits(crawler: Crawler, park: Callable[[Request], Callable[[], 
         unpark = park(request)
         try:
             parser = await fetch(request, *args) or parsers.get(netloc)
+        except KeyError:
+            # Without asyncio the others that waited go first, and may have had a failure forgotten.
+            if netloc in parsers:
+                raise
+            parser = None
         finally:
             unpark()
         return None if isinstance(parser, Deferred) else parser

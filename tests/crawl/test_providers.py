@@ -99,7 +99,7 @@ def test_spent_account_cools_the_endpoint_for_its_login(scheme, headers):
 )
 def test_site_that_imitates_a_refused_login_disables_nothing(lab, scheme, status, headers):
     lab.fail(Fault.answer(status, b"", headers), until=1.5)
-    settings = {**QUICK, "PROXYCOOL_PROXIES": lab.proxy_urls[:1], "PROXYCOOL_DISABLE_AFTER": 1}
+    settings = {**QUICK, **gateway(lab), "PROXYCOOL_DISABLE_AFTER": 1}
     crawl = lab.crawl(Pages, settings, urls=(wanted := urls(lab, 5, scheme=scheme)))
     assert_all_served(crawl, wanted)
     assert len(cooled(crawl, "endpoint")) > 1

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 from setups import SETUPS
-from spiders import QUICK, Pages, assert_all_served, failed, served, urls
+from spiders import LONG, QUICK, Pages, assert_all_served, failed, served, urls
 
 from scrapy_proxycool.testing import Fault, Lab
 
@@ -34,7 +34,7 @@ def test_robots_txt_is_obeyed_when_its_download_meets_an_outage(lab, fault):
 @both_reactors
 def test_pages_fail_rather_than_ignore_an_unreadable_robots_txt(lab, reactor):
     lab.script = lambda hit: Fault.garbage() if hit.path == "/robots.txt" else None
-    settings = {**OBEY, **SETUPS[reactor], "PROXYCOOL_MAX_WAIT": 1}
+    settings = {**OBEY, **LONG, **SETUPS[reactor], "PROXYCOOL_MAX_WAIT": 1}
     crawl = lab.crawl(Pages, settings, urls=urls(lab, 5))
     assert ["robots.txt could not be read" in item["message"] for item in crawl.items] == [True] * 5
     assert {hit.path for hit in lab.hits} == {"/robots.txt"}

@@ -71,7 +71,8 @@ def test_refused_connect_is_the_proxys_word(status, headers, sign, cause, unsent
 @each_error
 def test_over_plain_http_it_may_be_the_sites(status, headers, sign, cause, unsent):
     outcome = read(status, headers)
-    assert (outcome.sign.name, outcome.cause) == (sign.replace("PROXY_FAILED", "BROKEN"), cause)
+    compared = sign.replace("PROXY_FAILED", "DENIED" if cause == "auth" else "BROKEN")
+    assert (outcome.sign.name, outcome.cause) == (compared, cause)
     assert (outcome.reach is Reach.PROXY, outcome.imitable) == (unsent, True)
 
 
