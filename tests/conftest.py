@@ -1,8 +1,10 @@
 import os
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 from programs import Redis
+from virtual_fleet import Fleet
 
 pytest_plugins = ["scrapy_proxycool.testing"]
 
@@ -37,3 +39,9 @@ def lab(proxycool_lab):
 def redis_server(tmp_path):
     with Redis(tmp_path) as server:
         yield server
+
+
+@pytest.fixture
+def fleet(tmp_path, monkeypatch):
+    with closing(Fleet(tmp_path / "fleet.db", monkeypatch)) as fleet:
+        yield fleet

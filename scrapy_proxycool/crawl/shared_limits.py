@@ -118,8 +118,6 @@ class SharedLimits:
         now = self._driver.now()
         presence = self._present.setdefault(scope, _Presence(now, now))
         presence.until = max(presence.until, now + gap + LINGER)
-        if not self._link.is_online and self._sharing.workers(scope) is None:
-            self._sharing.share(scope, self._workers)
 
     def _give_back_unused(self, now: float) -> None:
         unused = []
@@ -154,8 +152,12 @@ class SharedLimits:
                 self._await(limit)
 
     def _counted(self, vacancies: list[Vacancy] | None, scopes: list[Key]) -> None:
+        if vacancies is None:
+            for scope in scopes:
+                self._sharing.share(scope, self._sharing.workers(scope) or self._workers)
+            return
         counts = []
-        for scope, vacancy in zip(scopes, vacancies or (), strict=False):
+        for scope, vacancy in zip(scopes, vacancies, strict=True):
             presence = self._present.get(scope)
             if presence and self._driver.now() >= presence.since + GATHERING:
                 presence.is_counted = True

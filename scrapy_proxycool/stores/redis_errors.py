@@ -17,7 +17,9 @@ COMMANDS = (
 
 # Versions of redis-py differ in which of these have a class, and strip the code from those that do.
 _CLUSTER = re.compile(r"MOVED|MovedError|AskError|CROSSSLOT|CLUSTERDOWN|[Cc]luster")
-_PERMISSION = re.compile(r"NoPermissionError|no permissions|executing the script|ACL failure")
+_PERMISSION = re.compile(
+    r"NoPermissionError|no permissions|executing the script|ACL failure|EXEC without MULTI"
+)
 
 
 def explain(error: Exception, prefix: str) -> StoreError:

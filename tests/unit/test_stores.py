@@ -1,6 +1,7 @@
 """One suite for both back ends, then what is particular to each."""
 
 import json
+import re
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +10,15 @@ from pathlib import Path
 
 import pytest
 import redis
+from programs import Redis, eventually, free_port
 
 from scrapy_proxycool import Cause, ConfigError, Phase, State, Transition
-from scrapy_proxycool.core.states import HISTORY_LENGTH
+from scrapy_proxycool.core.states import HISTORY_LENGTH, UNLIMITED
 from scrapy_proxycool.stores import open_store
-from scrapy_proxycool.stores.base import Write
+from scrapy_proxycool.stores import redis as redis_store
+from scrapy_proxycool.stores import sqlite as sqlite_store
+from scrapy_proxycool.stores.base import Claim, Pace, StoreRefused, Write
+from scrapy_proxycool.stores.redis_errors import COMMANDS
 
 
 def write(writer="a", expected=0, left=60.0, label="proxy:1", new=State.COOLING, site=None):
@@ -168,3 +173,136 @@ def test_format_1_still_opens(tmp_path, redis_server):
             (record,) = store.read()[0]
             assert (record.state, record.level, len(record.history)) == ("disabled", 2, 2)
             assert json.dumps(store.counts()["proxy:1", None]) == '{"served": 7}'
+
+
+def test_scan_comes_in_batches_and_counts_can_leave_routes_out(connect, monkeypatch):
+    for module in (sqlite_store, redis_store):
+        monkeypatch.setattr(module, "BATCH", 10)
+    store, other = connect(), connect("other")
+    for number in range(100):
+        store.write(write(site=f"site{number}"))
+        other.write(write(site=f"other{number}"))
+    batches = list(store.scan())
+    assert max(map(len, batches)) < 30
+    sites = {record.key[1] for batch in batches for record in batch}
+    assert sites == {f"site{number}" for number in range(100)}
+    store.add_counts({("proxy:1", None): {"served": 2}, ("proxy:1", "shop"): {"refused": 1}})
+    assert store.counts(endpoints_only=True) == {("proxy:1", None): {"served": 2}}
+
+
+def waits(store, *claims, **options):
+    return [vacancy.wait for vacancy in store.claim(claims, **options)]
+
+
+def test_of_many_claims_at_once_only_as_many_as_there_are_places_are_granted(connect):
+    stores = [connect() for _ in range(8)]
+    with ThreadPoolExecutor(8) as threads:
+        asked = threads.map(lambda n: waits(stores[n], Claim("route", str(n), 3, 60)), range(8))
+    granted, refused = (ordered := sorted(wait for (wait,) in asked))[:3], ordered[3:]
+    assert granted == [0, 0, 0]
+    assert all(30 < wait <= 60 for wait in refused)
+    assert waits(connect("other"), Claim("route", "a", 3, 60)) == [0]
+
+
+def test_a_place_is_renewed_given_back_or_left_to_lapse(connect):
+    store, ann, bob = connect(), Claim("exit", "ann", 1, 60), Claim("exit", "bob", 1, 60)
+    assert waits(store, ann) == waits(store, ann) == [0]
+    assert waits(store, bob._replace(seconds=0)) > [0], "looking frees nobody else's place"
+    assert waits(store, bob) > [0]
+    store.claim([ann._replace(seconds=0)])
+    assert waits(store, bob._replace(seconds=0.05)) == [0]
+    time.sleep(0.06)
+    assert store.claim([ann]) == [(0, 0)]
+    assert store.claim([bob._replace(places=UNLIMITED)]) == [(1, 0)]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_claims_made_together_take_all_their_places_or_none(connect, together):
+    store = connect()
+    store.claim([Claim("busy", "ann", 1, 60)])
+    store.claim([Claim("free", "bob", 1, 60), Claim("busy", "bob", 1, 60)], together=together)
+    assert (waits(store, Claim("free", "cy", 1, 60)) == [0]) == together
+
+
+def test_wall_clock_step_back_prolongs_no_claim(tmp_path, monkeypatch):
+    with closing(open_store(str(tmp_path / "db"), "default")) as store:
+        store.claim([Claim("exit", "ann", 1, 5)])
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() - 3600)
+        assert waits(store, Claim("exit", "bob", 1, 5)) == [0]
+
+
+def test_the_latest_pace_of_each_key_is_kept(connect):
+    store, shop = connect(), (None, "shop")
+    store.write_pace(Pace(shop, 8.0, None, "a"))
+    store.write_pace(account := Pace(("proxy:1", None), 2.0, 1, "a"))
+    store.write_pace(cut := Pace(shop, 4.0, 3, "b"))
+    paces, cursor = connect().paces()
+    assert set(paces) == {account, cut}
+    store.write_pace(lifted := Pace(shop, None, 3, "a"))
+    paces, cursor = store.paces(cursor)
+    assert (paces, store.paces(cursor)[0], connect("other").paces()[0]) == ([lifted], [], [])
+
+
+def test_format_1_file_takes_claims_and_paces_and_stays_format_1(tmp_path):
+    run_sql(path := tmp_path / "db", (Path(__file__).parents[1] / "formats" / "1.sql").read_text())
+    with closing(open_store(str(path), "default")) as store:
+        store.write_pace(pace := Pace((None, "shop"), 4.0, 1, "a"))
+        assert (store.paces()[0], waits(store, Claim("exit", "ann", 1, 5))) == ([pace], [0])
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+
+
+def use_everything(url):
+    with closing(open_store(url, "shop")) as store:
+        cursor = store.cursor()
+        store.write(write(new=State.DISABLED))
+        store.add_counts({("proxy:1", None): {"served": 1}})
+        store.write_pace(Pace((None, "shop"), 4.0, 1, "a"))
+        store.claim([Claim("exit", "ann", 1, 5), Claim("exit", "bob", 1, 0)])
+        return store.read(), store.news(cursor), store.counts(), store.paces(), store.now()
+
+
+def test_an_acl_user_needs_the_documented_commands_and_no_others(redis_server):
+    manual = (Path(__file__).parents[2] / "docs" / "stores.md").read_text()
+    (rule,) = re.findall(r"^ACL SETUSER (.*?)\n```", manual, re.MULTILINE | re.DOTALL)
+    assert re.findall(r"\+(\w+)", rule) == list(COMMANDS)
+    url = f"redis://crawler:secret@127.0.0.1:{redis_server.port}/1"
+    with redis.from_url(redis_server.url) as admin:
+        admin.execute_command("ACL", "SETUSER", *rule.replace("default", "shop").split())
+        assert all(use_everything(url))
+        # The client sends UNWATCH only to clean up after a transaction that has failed.
+        for command in sorted({*COMMANDS} - {"unwatch"}):
+            admin.execute_command("ACL", "SETUSER", "crawler", f"-{command}")
+            with pytest.raises(StoreRefused, match=rf"lacks a permission.*\+{command}"):
+                use_everything(url)
+            admin.execute_command("ACL", "SETUSER", "crawler", f"+{command}")
+        admin.execute_command("ACL", "SETUSER", "crawler", "resetkeys", "~other:*")
+        with pytest.raises(StoreRefused, match=re.escape("it needs ~proxycool:shop:*")):
+            use_everything(url)
+
+
+@pytest.mark.parametrize("login", ["", ":wr0ng@", "nobody:wr0ng@"])
+def test_refused_login_is_named_without_the_password(redis_server, login):
+    with redis.from_url(redis_server.url) as admin:
+        admin.config_set("requirepass", "s3cret")
+    with pytest.raises(StoreRefused, match="refused the login") as caught:
+        use_everything(redis_server.url.replace("//", f"//{login}"))
+    assert "wr0ng" not in str(caught.value)
+
+
+class ClusterNode(Redis):
+    def command(self):
+        return [*super().command(), "--cluster-enabled", "yes", "--cluster-port", str(free_port())]
+
+
+def test_cluster_is_named(tmp_path):
+    def assert_named():
+        for url in (node.url, node.url.replace("/0", "/1")):
+            with pytest.raises(StoreRefused, match="cluster"):
+                use_everything(url)
+
+    with ClusterNode(tmp_path) as node, redis.from_url(node.url) as admin:
+        assert_named()
+        admin.execute_command("CLUSTER", "ADDSLOTS", *range(16384))
+        eventually(lambda: "cluster_state:ok" in str(admin.execute_command("CLUSTER", "INFO")))
+        assert_named()
