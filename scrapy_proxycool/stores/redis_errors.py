@@ -23,7 +23,8 @@ _PERMISSION = re.compile(
 
 
 def explain(error: Exception, prefix: str) -> StoreError:
-    text = f"{type(error).__name__} {error}"
+    # A pipeline's error begins with the command, whose key may name any site.
+    text = f"{type(error).__name__} {str(error).rpartition('caused error')[2]}"
     if isinstance(error, redis.AuthenticationError):
         return StoreRefused("Redis refused the login; check the user and password in its URL")
     if isinstance(error, redis.ResponseError) and _PERMISSION.search(text):

@@ -1,19 +1,21 @@
 """Real processes that share a store."""
 
 import json
+import time
 from contextlib import closing
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pytest
 import redis
 from programs import Redis, eventually, scrapy
-from spiders import QUICK, Pages, SteppedClock, assert_all_served, urls
+from spiders import QUICK, Pages, SteppedClock, assert_all_served, failed, served, urls
 
 from scrapy_proxycool import Phase, State, Transition
 from scrapy_proxycool.core.endpoint import parse_url
+from scrapy_proxycool.crawl.parking import MIN_PER_LANE
 from scrapy_proxycool.stores import open_store
 from scrapy_proxycool.stores.base import Write
-from scrapy_proxycool.testing import Fault
+from scrapy_proxycool.testing import Fault, Lab
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -94,6 +96,53 @@ def test_redis_restart_loses_no_page_and_gets_its_state_back(lab, tmp_path):
         assert_all_served(crawl.wait(), wanted)
         assert states(server.url) == {parse_url(url).label: "cooling" for url in lab.proxy_urls[:2]}
     assert crawl.log.count("The store is unavailable") == crawl.log.count("The store is back") == 1
+
+
+@pytest.fixture
+def two_sites():
+    with Lab(sites=2) as lab:
+        yield lab
+
+
+def test_scrapy_redis_workers_share_limits_wait_idly_and_outlive_a_kill(two_sites, redis_server):
+    lab = two_sites
+    settings = {
+        "REDIS_URL": redis_server.url,
+        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+        "SCHEDULER_PERSIST": True,
+        "PROXYCOOL_STORE": redis_server.url,
+        "PROXYCOOL_ROUTE_CONCURRENCY": 1,
+        "PROXYCOOL_LEARN_PACE": False,
+        "PROXYCOOL_COOLDOWN": 1,
+        "PROXYCOOL_MAX_COOLDOWN": 2,
+    }
+    busy, free = urls(lab, 250, "busy"), urls(lab, 40, "free", site=1)
+    lab.fail(Fault.answer(503, b"", {"Retry-After": "3"}), site=0)
+    victim, survivor = (lab.start(Pages, settings, urls=busy + free) for _ in range(2))
+
+    def fetched(prefix):
+        return {hit.path for hit in lab.hits if hit.path.startswith(prefix) and not hit.fault}
+
+    with redis.from_url(redis_server.url) as client:
+
+        def pops():
+            return client.info("commandstats")["cmdstat_zremrangebyrank"]["calls"]
+
+        eventually(lambda: len(fetched("/free")) == len(free), 60)
+        eventually(lambda: client.zcard("pages:requests") <= len(busy) - 2 * MIN_PER_LANE, 60)
+        time.sleep(1)
+        before = pops()
+        time.sleep(3)
+        assert pops() - before < 50, "the queue is going round"
+        victim.kill()
+    lab.heal()
+
+    assert failed(survivor.wait()) == []
+    assert len(served(survivor)) >= len(fetched("/busy")) >= len(busy) - MIN_PER_LANE - 16
+    for route in product(range(4), lab.hosts):
+        hits = [hit for hit in lab.hits if (hit.proxy, hit.site) == route]
+        assert all(a.end <= b.start for a, b in pairwise(hits))
 
 
 def switch(location, label, state):

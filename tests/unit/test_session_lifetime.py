@@ -72,6 +72,15 @@ def test_an_idle_session_loses_its_exit_and_learns_of_it(fleet, failover):
         assert again.reason is Reason.SESSION_LOST
 
 
+def test_sessions_that_want_each_others_exits_do_not_wait_for_ever(fleet):
+    worker = exclusive(fleet, 1)
+    worker.get("ann")
+    worker.get("bob", site="news.test")
+    pages = [worker.fetch("ann", site="news.test"), worker.fetch("bob")]
+    fleet.run(3 * IDLE_SECONDS)
+    assert all(page[0].outcome is SERVED for page in pages)
+
+
 def test_fail_sends_no_step_from_a_new_address_until_the_session_is_released(fleet):
     worker = fleet.join(proxies(3), session_failover="fail")
     home = worker.get("ann").label

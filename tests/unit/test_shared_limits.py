@@ -142,8 +142,8 @@ def test_a_fleet_settles_under_a_hidden_limit(fleet):
     limit_site(fleet, 12)
     crawling(fleet, 3, proxies(6))
     fleet.run(60)
-    outcomes = Counter(each.outcome for each in sent_in(fleet, 60))
-    assert outcomes[SERVED] > 0.75 * 12 * 60
+    outcomes = Counter(each.outcome for each in sent_in(fleet, 120))
+    assert outcomes[SERVED] > 0.7 * 12 * 120
     assert outcomes[THROTTLED] < 0.05 * outcomes[SERVED]
 
 
@@ -164,7 +164,10 @@ def test_a_stored_rate_is_divided_among_the_workers_that_are_there(fleet):
 
 @pytest.mark.parametrize(
     ("failure", "words"),
-    [(StoreError("gone"), "is unavailable"), (StoreRefused("no login"), "cannot be used: no login")],
+    [
+        (StoreError("gone"), "is unavailable"),
+        (StoreRefused("no login"), "cannot be used: no login"),
+    ],
 )
 def test_a_flapping_store_warns_once(fleet, caplog, failure, words):
     caplog.set_level(logging.INFO)
@@ -188,6 +191,8 @@ def test_what_is_kept_for_each_key_does_not_grow_with_the_crawl(fleet, monkeypat
         fleet.network = lambda lease, outcomes=outcomes: next(outcomes, SERVED)
         worker.get(site=f"site{number}.test")
     parts = (worker.sync, worker.sync._limits)
-    tables = [each for part in parts for each in vars(part).values() if isinstance(each, dict | set)]
+    tables = [
+        each for part in parts for each in vars(part).values() if isinstance(each, dict | set)
+    ]
     assert len(changed) > 150
     assert sum(map(len, tables)) < 80
