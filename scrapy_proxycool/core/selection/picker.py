@@ -107,6 +107,8 @@ class Picker:
             return proxy
         if may_try and (proxy := self._trial(Standing.UNTRIED)):
             return proxy
+        if self._site.doubt.trouble and self._waits_on_others:
+            return None  # a new witness will soon be free, and is worth more than an old one
         self._lenient, self._probes = True, Standing.UNPROMISING
         for self._avoid in (last_tried, ()) if last_tried else ((),):
             proxy = self._ranked() if self._passed_over else None
