@@ -142,7 +142,7 @@ class Admission:
                 return picker.wait()
         if state.candidate and not (state.up.failed and self._recall(site, own)):
             tiers.move(site, page, state.candidate, f"no proxy of {own.tier!r} is left for it", now)
-            self._evidence.forget(site)
+            self._evidence.outages.forget(site)
             return self._among_tiers(page, site, offered, search, now)
         wait = picker.wait()
         tests = [each.next for each in (state.up, state.down) if each.next > now]

@@ -1,18 +1,18 @@
-"""Pages on their way out: asking, waiting and departing, and the pool's own requests."""
+"""Pages on their way out: asking, waiting and departing."""
 
 from __future__ import annotations
 
-import heapq
 import itertools
 from collections.abc import Callable, Iterable
 from random import Random
 
 from .admission import GRACE, Admission
+from .controls import Controls
 from .events import Answered, ControlDue, GiveUp, PoolEvent
 from .health.evidence import Evidence
 from .health.registry import Registry
 from .pages import retry
-from .pages.deadlines import SCOUT_SHARE, Watch
+from .pages.holds import Holds
 from .pages.lease import Lease, Wait
 from .pages.page import Page, Purpose
 from .pages.patience import Patience
@@ -20,7 +20,6 @@ from .pages.stall import Stall
 from .pages.waiting import WaitingRoom
 from .policy import Policy
 from .records import Breaker, Proxy, Site
-from .states import State
 
 # After this many in a row, pages that make poor probes are evidently all there is.
 POOR_PROBES = 8
@@ -41,16 +40,10 @@ class Dispatch:
             self.registry, self.room, policy, events, self.admission.rings_of, self._give_up
         )
         self.on_control_dropped: Callable[[Page, float], None] = lambda page, now: None
-        self.is_closing = False
-        # Pages whose next attempt waits for a comparison or for a time, by site.
-        self.held: dict[Site, dict[Page, float]] = {}
-        self._hold_timers: list[tuple[float, int, Site]] = []
-        self._order = itertools.count()
+        self.holds = Holds(self._enter)
+        self.controls = Controls(self)
         self._next_expiry: float | None = None
         self._poor_probes = 0
-        self._controls: dict[Site, Page] = {}  # each site's one control request, while it is due
-        self._last_served: tuple[Site, Policy] | None = None
-        self._failed_on_work: set[Breaker] = set()
 
     @property
     def deadlines(self) -> tuple[float | None, ...]:
@@ -60,18 +53,18 @@ class Dispatch:
             self.room.next_deadline,
             self.patience.next_deadline,
             self.admission.sessions.next_deadline,
-            self._hold_timers[0][0] if self.held and self._hold_timers else None,
+            self.holds.next_deadline,
         )
 
     @property
     def waiting_pages(self) -> list[Page]:
-        pages = itertools.chain(*self.room.lanes.values(), *self.held.values())
+        pages = itertools.chain(*self.room.lanes.values(), *self.holds.by_site.values())
         return [page for page in pages if page.purpose is Purpose.WORK]
 
     def advance(self, now: float) -> None:
         self.admission.sessions.advance(now)
-        while self._hold_timers and self._hold_timers[0][0] <= now:
-            self.review_held(heapq.heappop(self._hold_timers)[2], now)
+        for site in self.holds.due(now):
+            self.review(site, now)
         self.registry.advance(now)
         self.room.serve(now)
         self.patience.advance(now)
@@ -92,7 +85,7 @@ class Dispatch:
         self._join(page, site, now)
         if page.trail:
             retry.refund(page, site)
-            if self._hold(page, site, now):
+            if self.holds.hold(page, site, now):
                 return None
         else:
             self._poor_probes = 0 if page.suits_a_probe else self._poor_probes + 1
@@ -104,9 +97,8 @@ class Dispatch:
         return None
 
     def withdraw(self, page: Page, now: float) -> bool:
-        if was_waiting := self.room.leave(page) or self._unhold(
-            page, self.registry.site(page.site)
-        ):
+        site = self.registry.site(page.site)
+        if was_waiting := self.room.leave(page) or self.holds.drop(page, site):
             page.waited += now - page.waiting_since
             self._leave(page, now)
         return was_waiting
@@ -138,7 +130,12 @@ class Dispatch:
         self._count(lease, +1)
         if self._next_expiry is None or lease.expires < self._next_expiry:
             self._next_expiry = lease.expires
-        if lease.probed and page.purpose is Purpose.WORK and self._probe_by_control(lease, now):
+        is_work_probe = lease.probed and page.purpose is Purpose.WORK
+        if is_work_probe and (control := self.controls.in_place_of(lease)):
+            self.admission.take_back(lease, now)
+            self.admission.tiers.give_back(lease)
+            self._count(lease, -1)
+            self.send_now(*control, now)
             return self._issue(page, now, may_probe)
         return lease
 
@@ -201,136 +198,17 @@ class Dispatch:
         self._next_expiry = min(times, default=None)
         return [lease for lease in self.registry.leases if lease.expires <= now]
 
-    # Holding a page back
-
-    def _hold(self, page: Page, site: Site, now: float) -> bool:
-        trail = retry.trail_of(page)
-        until = trail.not_before
-        if retry.needs_comparison(page, site):
-            policy = page.policy.for_cause(trail.last.cause if trail.last else None)
-            pause = policy.backoff(trail.holds)
-            trail.holds += 1
-            until = max(until, now + min(pause, page.policy.max_wait))
-        if until <= now:
-            return False
-        self.held.setdefault(site, {})[page] = until
-        for time in {until, max(now, trail.not_before)}:
-            heapq.heappush(self._hold_timers, (time, next(self._order), site))
-        if len(self._hold_timers) > 1024 + 4 * self.patience.crawl.demand:
-            self._hold_timers = [
-                each
-                for each in self._hold_timers
-                if each[2] in self.held and each[0] in self.held[each[2]].values()
-            ]
-            heapq.heapify(self._hold_timers)
-        return True
-
-    def _unhold(self, page: Page, site: Site) -> bool:
-        held = self.held.get(site, {})
-        found = held.pop(page, None) is not None
-        if not held:
-            self.held.pop(site, None)
-        return found
-
-    def review_held(self, site: Site, now: float) -> None:
-        """Let held pages go, and send a control request if they or the site's doubt need one."""
-        uncompared = None
-        for page, until in list(self.held.get(site, {}).items()):
-            retry.refund(page, site)
-            waits = retry.needs_comparison(page, site)
-            # With a control page the comparison is sure to come. Without, the pause has to do.
-            may_wait_on = now < page.waiting_since + page.policy.max_wait
-            if now >= until and waits and site.answers.control and may_wait_on:
-                until = self.held[site][page] = now + page.policy.cooldown
-                heapq.heappush(self._hold_timers, (until, next(self._order), site))
-            if now >= until or (not waits and now >= retry.trail_of(page).not_before):
-                self._unhold(page, site)
-                self._enter(page, now)
-            elif waits:
-                uncompared = page
-        if site in self._controls or not site.answers.control or site.doubt.trouble:
-            return
-        if site.doubt.control and site.doubt.failures:
-            self.send_control(site, site.doubt.failures[-1].lease.page.policy, now)
-        elif uncompared and not site.leases:
-            self.send_control(site, uncompared.policy, now)
-
     # The pool's own requests
 
-    def send_control(self, site: Site, policy: Policy, now: float, via: str | None = None) -> None:
-        if (page := self._control_page(site, policy, via)) is not None:
-            if via is None:
-                self._controls[site] = page
-            self._join(page, site, now)
-            self._enter(page, now)
+    def review(self, site: Site, now: float) -> None:
+        """Let the site's held pages go, or send the control that they are waiting for."""
+        self.controls.test_site(site, self.holds.review(site, now), now)
 
-    def control_ended(self, page: Page) -> None:
-        site = self.registry.site(page.site)
-        if self._controls.get(site) is page:
-            del self._controls[site]
-        site.answers.controlled.discard(page.via or "")
+    def queue(self, control: Page, site: Site, now: float) -> None:
+        self._join(control, site, now)
+        self._enter(control, now)
 
-    def _control_page(self, site: Site, policy: Policy, via: str | None) -> Page | None:
-        if self.is_closing or (control := site.answers.control) is None:
-            return None
-        page = Page(site.site, control.url, policy, control.kind, purpose=Purpose.CONTROL, via=via)
-        page.replica = control.replica
-        return page
-
-    def note_served(self, lease: Lease) -> None:
-        if lease.site.answers.control:
-            self._last_served = lease.site, lease.page.policy
-        if self._failed_on_work:
-            self._failed_on_work.clear()
-
-    def note_failed_probe(self, lease: Lease) -> None:
-        if lease.page.purpose is Purpose.WORK:
-            self._failed_on_work.update(lease.probed)
-        else:
-            self._failed_on_work.difference_update(lease.probed)
-
-    def _probe_by_control(self, lease: Lease, now: float) -> bool:
-        """While nothing is served, every other probe is a control, lest the pages be at fault."""
-        if lease.session or not self._failed_on_work.intersection(lease.probed):
-            return False
-        site, policy = lease.site, lease.page.policy
-        if not site.answers.control and lease.probed == [lease.proxy] and self._last_served:
-            site, policy = self._last_served
-        if lease.rings.working and not site.doubt.trouble and site.state is State.ELIGIBLE:
-            return False
-        control = self._control_page(site, policy, lease.proxy.label)
-        if control is None or not control.kind.matches(lease.endpoint):
-            return False
-        self._failed_on_work.difference_update(lease.probed)
-        self.admission.take_back(lease, now)
-        self._count(lease, -1)
-        self.admission.tiers.give_back(lease)
-        self._send_now(control, site, now)
-        return True
-
-    def consider_scout(self, lease: Lease, watch: Watch, now: float) -> None:
-        """Rather than sit out a silent trial, try the same page through the next endpoint too."""
-        overdue = watch.quiet_for >= SCOUT_SHARE * lease.page.policy.trial_timeout > 0
-        if overdue and lease.trial and not watch.has_scout:
-            watch.has_scout = self.scout(lease, now)
-
-    def scout(self, after: Lease, now: float) -> bool:
-        page, site, rings = after.page, after.site, after.rings
-        if (
-            self.is_closing
-            or rings.working
-            or rings.prices[1]
-            or not (page.policy.control_requests and page.replica)
-            or page.session is not None
-            or any(not each.serial for each in site.leases)  # the site's slot is full
-            or not any(stall.demand for stall in site.stalls.values())
-        ):
-            return False
-        scout = Page(page.site, page.url, page.policy, page.kind, purpose=Purpose.SCOUT)
-        scout.replica = page.replica
-        return self._send_now(scout, site, now)
-
-    def _send_now(self, page: Page, site: Site, now: float) -> bool:
+    def send_now(self, page: Page, site: Site, now: float) -> bool:
         self._join(page, site, now)
         if isinstance(lease := self._issue(page, now, True), Lease):
             self._events.append(ControlDue(lease))

@@ -23,7 +23,10 @@ class Judgement:
         self._dispatch, self._events = dispatch, events
         self._registry, self._evidence = dispatch.registry, dispatch.evidence
         self._admission, self._patience = dispatch.admission, dispatch.patience
-        self.checks = Checks(self._registry, self._evidence, self._judged, self._check_route)
+        self._controls = dispatch.controls
+        self.checks = Checks(
+            self._registry, self._evidence, self._judged, dispatch.controls.test_route
+        )
         dispatch.on_control_dropped = self._control_dropped
 
     def report(
@@ -45,17 +48,14 @@ class Judgement:
             self._admission.paces.read_quota(lease, quota, now)
 
         if page.purpose is not Purpose.WORK:
-            verdict = self._own_request_ended(lease, outcome, now)
+            self._own_request_ended(lease, outcome, now)
+            verdict = Verdict.DELIVER
         elif sign is Sign.NOTHING:
             retry.record(lease, outcome, suspected=True)
             verdict = Verdict.RETRY
         elif sign is not Sign.SERVED:
             verdict = self._failed(lease, outcome, now)
-        elif (
-            answer
-            and not self._dispatch.is_closing
-            and self.checks.withholds(lease, outcome, answer, now)
-        ):
+        elif answer and self.checks.withholds(lease, outcome, answer, now):
             self._admission.paces.accepted(lease, now)
             verdict = Verdict.WITHHOLD
         else:
@@ -75,7 +75,7 @@ class Judgement:
 
     def _control_dropped(self, control: Page, now: float) -> None:
         site = self._registry.site(control.site)
-        self._dispatch.control_ended(control)
+        self._controls.ended(control, site)
         if control.via:
             self.checks.abandon(site, control.via, now)
         else:  # another could fare no better, until a page has been served again
@@ -90,7 +90,7 @@ class Judgement:
         if lease.answer:
             lease.site.answers.distrust(lease.answer)
         retry.record(
-            lease, outcome, suspected=self._evidence.reported(lease, outcome, is_first, now)
+            lease, outcome, suspected=self._evidence.paths.reported(lease, outcome, is_first, now)
         )
         if lease.session:
             self._admission.sessions.failed(lease.session, lease, outcome)
@@ -108,12 +108,14 @@ class Judgement:
                 self._registry.recall_peers(breaker, site, now)
 
     def _follow_up(self, site: Site, now: float) -> None:
-        if site.answers.withheld:
+        if site.answers.withheld and self._controls.is_closing:
+            self.close(now)
+        elif site.answers.withheld:
             self.checks.review(site, now)
         if site.doubt.failures:
-            self._evidence.weigh_doubt(site, now)
-        if site.doubt.control or site in self._dispatch.held:
-            self._dispatch.review_held(site, now)
+            self._evidence.outages.weigh_doubt(site, now)
+        if site.doubt.control or site in self._dispatch.holds.by_site:
+            self._dispatch.review(site, now)
 
     def _served(self, lease: Lease, now: float, *, is_ordinary: bool) -> None:
         page, site, answer = lease.page, lease.site, lease.answer
@@ -136,11 +138,11 @@ class Judgement:
         if lease.session:
             admission.sessions.served(lease.session, lease)
         if site.tier and admission.tiers.served(lease, now):
-            self._evidence.forget(site)
+            self._evidence.outages.forget(site)
         assert page.stall
         page.stall.progress(now)
         self._patience.progress(now, served=True)
-        self._dispatch.note_served(lease)
+        self._controls.note_served(lease)
 
     def _failed(self, lease: Lease, outcome: Outcome, now: float) -> Verdict:
         page, site, admission = lease.page, lease.site, self._admission
@@ -152,10 +154,11 @@ class Judgement:
         admission.trials.failed(lease)
         too_fast = admission.paces.refused(lease, outcome, self._registry.serial, now)
         trail.throttled += outcome.sign is Sign.THROTTLED
+        suspected = False
         if too_fast and not (outcome.retry_after or lease.probed):
-            suspected = self._evidence.note(site, outcome)
+            self._evidence.excused(lease, outcome)
         elif lease.was_test and site.tier and lease.tier != site.tier.current:
-            suspected = self._evidence.test_failed(lease, outcome, trail, now)
+            self._evidence.test_failed(lease, outcome, now)
         else:
             suspected = self._evidence.failed(lease, outcome, trail, now) and not too_fast
             # Until the crawl has had one page, most of a long list may be banned.
@@ -165,11 +168,11 @@ class Judgement:
             retry.hold_back(page, outcome.retry_after, now)
         retry.record(lease, outcome, suspected=suspected)
         if lease.probed:
-            self._dispatch.note_failed_probe(lease)
+            self._controls.note_failed_probe(lease)
         if lease.session:
             admission.sessions.failed(lease.session, lease, outcome)
         if site.tier and admission.tiers.failed(lease, outcome, now):
-            self._evidence.forget(site)
+            self._evidence.outages.forget(site)
 
         assert page.stall
         page.stall.fail(lease.started)
@@ -192,20 +195,14 @@ class Judgement:
         hop.page.redirected_by = None
         return Verdict.RESTART
 
-    def _own_request_ended(self, lease: Lease, outcome: Outcome, now: float) -> Verdict:
+    def _own_request_ended(self, lease: Lease, outcome: Outcome, now: float) -> None:
         page, site, answer = lease.page, lease.site, lease.answer
-        checks_route = page.via in site.answers.controlled
-        self._dispatch.control_ended(page)
-        is_served = outcome.sign is Sign.SERVED
+        self._controls.ended(page, site)
+        is_served, checks_route = outcome.sign is Sign.SERVED, page.via in site.answers.controlled
         if checks_route:
             self.checks.control_ended(lease, answer if is_served else None, now)
-        if (
-            is_served
-            and answer
-            and not (
-                answer.odd or site.answers.is_lie(answer) or (lease.is_stale and not lease.probed)
-            )
-        ):
+        is_ordinary = answer and not (answer.odd or site.answers.is_lie(answer))
+        if is_served and is_ordinary:
             self._admission.paces.accepted(lease, now)
             self._served(lease, now, is_ordinary=True)
         elif is_served or outcome.sign is Sign.NOTHING:
@@ -214,12 +211,7 @@ class Judgement:
         else:
             self._failed(lease, outcome, now)
             if page.purpose is Purpose.SCOUT and outcome.sign is not Sign.OVERDUE:
-                self._dispatch.scout(lease, now)
-        return Verdict.DELIVER
-
-    def _check_route(self, site: Site, lease: Lease, now: float) -> None:
-        site.answers.controlled.add(lease.proxy.label)
-        self._dispatch.send_control(site, lease.page.policy, now, via=lease.proxy.label)
+                self._controls.scout(lease, now)
 
     def _judged(self, held: Withheld, verdict: Verdict, now: float) -> None:
         lease = held.lease
@@ -231,6 +223,6 @@ class Judgement:
             trail.opinions += 1
             retry.record(lease, outcome, suspected=False)
             if lease.site.tier and self._admission.tiers.failed(lease, outcome, now):
-                self._evidence.forget(lease.site)
+                self._evidence.outages.forget(lease.site)
         self._dispatch.room.stir(lease.site)
         self._events.append(Judged(lease.page, verdict))

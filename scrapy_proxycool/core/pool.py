@@ -89,7 +89,7 @@ class Pool:
         """Why a download should be abandoned, or the seconds until it should be reviewed again."""
         watch = lease.watch = lease.watch or Watch()
         result = watch.review(lease, progress)
-        self._dispatch.consider_scout(lease, watch, now)
+        self._dispatch.controls.consider_scout(lease, watch, now)
         return result
 
     def report(
@@ -124,7 +124,7 @@ class Pool:
 
     def close(self, now: float) -> None:
         """Send nothing more of our own, and have every withheld page retried."""
-        self._dispatch.is_closing = True
+        self._dispatch.controls.is_closing = True
         self._judgement.close(now)
 
     # Time
@@ -146,7 +146,7 @@ class Pool:
     @property
     def is_quiet(self) -> bool:
         """Whether `advance` can be skipped until `next_deadline`."""
-        return not (self._events or self._dispatch.room.lanes or self._dispatch.held)
+        return not (self._events or self._dispatch.room.lanes or self._dispatch.holds.by_site)
 
     @property
     def has_events(self) -> bool:

@@ -29,7 +29,7 @@ def site_statuses(dispatch: Dispatch, now: float, *, notable_only: bool) -> dict
     def wait_of(site: Site) -> tuple[str | None, float | None]:
         lane = longest.get(site.site)
         if lane is None or lane.block is None:
-            held = dispatch.held.get(site)
+            held = dispatch.holds.by_site.get(site)
             return (_HELD, _earliest(held.values())) if held else (None, site.deadline)
         lack, due = lane.block.lack, site.deadline or lane.until
         if lack is Lack.ENDPOINT:

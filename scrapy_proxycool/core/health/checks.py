@@ -45,7 +45,7 @@ class Checks:
         registry: Registry,
         evidence: Evidence,
         judge: Callable[[Withheld, Verdict, float], None],
-        send_control: Callable[[Site, Lease, float], None],
+        send_control: Callable[[Lease, float], bool],
     ) -> None:
         self._registry, self._evidence = registry, evidence
         self._judge, self._send_control = judge, send_control
@@ -102,7 +102,7 @@ class Checks:
         """A control request has shown what the route makes of a page that others get."""
         site, label = lease.site, lease.proxy.label
         withheld = site.answers.withheld.get(label, [])
-        site.answers.checking.discard(label)
+        site.answers.controlled.discard(label)
         for held in withheld if answer else ():
             assert answer
             same_status = answer.odd and answer.status == held.answer.status
@@ -118,7 +118,7 @@ class Checks:
 
     def abandon(self, site: Site, label: str, now: float) -> None:
         """No control can be sent, or the crawl is closing."""
-        site.answers.checking.discard(label)
+        site.answers.controlled.discard(label)
         self._settle(site, label, Verdict.RETRY, now)
 
     def review(self, site: Site, now: float) -> None:
@@ -159,7 +159,9 @@ class Checks:
             self._settle(site, label, Verdict.DELIVER, now, before=lease.serial + 1)
         elif control and control.digest != answer.digest and not lease.endpoint.rotating:
             answers.checking.add(label)
-            self._send_control(site, lease, now)
+            answers.controlled.add(label)
+            if not self._send_control(lease, now):
+                self.abandon(site, label, now)
         elif self._awaits_others(site, first):
             answers.checking.update([label] if is_run else ())
         elif not (control or lease.endpoint.rotating or answers.is_lie(answer)) and self._all_agree(
@@ -190,7 +192,7 @@ class Checks:
         if later := [each for each in withheld if each.lease.serial >= before]:
             site.answers.withheld[label] = later
         elif label not in site.answers.controlled:
-            site.answers.checking.discard(label)
+            site.answers.controlled.discard(label)
         for held in withheld:
             if held.lease.serial < before:
                 self._judge(held, verdict, now)

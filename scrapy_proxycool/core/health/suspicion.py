@@ -1,4 +1,4 @@
-"""The evidence on file against each suspect. Only `evidence` writes it."""
+"""The evidence on file against each suspect. Only `evidence` and its two cases write it."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # A failure is "clear" where chance would cause it no more often than this.
 CLEAR = 0.1
 NOISE_WINDOW = 400
+REMEMBERED = 64  # the bound on every list of evidence
 
 
 class Accusation(NamedTuple):

@@ -17,6 +17,7 @@ FIRST_REVIEW = SHORTEST_DEADLINE / 2  # early enough to have measured a body's r
 # The handler's own timeout, where it keeps one, comes first: it often knows the phase.
 TIMEOUT_GRACE = 0.2
 SCOUT_SHARE = 1 / 5  # of trial_timeout
+CUT_DOUBLINGS = 1.5  # of a page's deadline, for each time that it was cut
 _MAX_DOUBLINGS = 16
 
 
@@ -92,13 +93,13 @@ def _usual_deadline(lease: Lease) -> float:
 
 
 def _blind_deadline(lease: Lease) -> float:
-    return _doubled(lease.page.policy.trial_timeout, max(lease.site.doubt.slowdowns, _cuts(lease)))
+    return _doubled(lease.page.policy.trial_timeout, lease.site.doubt.slowdowns)
 
 
-def _cuts(lease: Lease) -> int:
+def _cuts(lease: Lease) -> float:
     """A page that working endpoints keep being cut on is slow itself, so its limit soars."""
     cuts = lease.page.trail.cuts if lease.page.trail else 0
-    return cuts * (cuts + 1)
+    return cuts * max(CUT_DOUBLINGS, cuts - 1)
 
 
 def _doubled(seconds: float, times: float) -> float:

@@ -129,7 +129,8 @@ class Patience:
         for page in pages:
             assert stall.since is not None
             # The pages of a failing site share one wait, or a long queue of them would never end.
-            since = max(stall.since, page.waiting_since) if lack is Lack.ENDPOINT else stall.since
+            own = page.waiting_since - page.waited
+            since = max(stall.since, own) if lack is Lack.ENDPOINT else stall.since
             deadline = since + min(page.policy.max_wait, limit)
             if now < deadline:
                 due = min(due, deadline)

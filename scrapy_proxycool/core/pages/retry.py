@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..events import GiveUp, Reason
-from ..health.evidence import SILENT
+from ..health.suspects import SILENT
 from ..health.suspicion import CLEAR
 from ..outcome import ERROR_STATUSES, Attempt, Outcome, Reach, Sign
 from ..records import Site

@@ -218,7 +218,7 @@ class Picker:
                     return server
                 continue
             # A limit on each address is best met by equal shares.
-            if self._site.pace.rate or earns_turn(proxy, rank, rings.prices):
+            if self._site.pace.rate or earns_turn(proxy, rank, rings):
                 rank.turn = place + 1
                 return proxy
             if best is None or proxy.score.credit > best.score.credit:

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ..pages.lease import Lease
     from ..records import Proxy
+    from .rings import Rings
 
 BEST_SHARE = 0.27  # a shade over a quarter
+FEWEST_BEST = 14
 STEEPNESS = 5
 MIN_SHARE = 0.02
 MEMORY = 16  # attempts
@@ -65,14 +67,16 @@ def penalise(lease: Lease) -> None:
     lease.proxy.score.add(lease.site.rank.cutoff + FAILURE_COST)
 
 
-def earns_turn(proxy: Proxy, rank: SiteRank, prices: tuple[float, float]) -> bool:
+def earns_turn(proxy: Proxy, rank: SiteRank, rings: Rings) -> bool:
     """Give an endpoint its share of one turn, as the ring passes it."""
-    score, (lowest, highest) = proxy.score, prices
+    score, (lowest, highest) = proxy.score, rings.prices
     cost = score.cost
     if highest > lowest:
         floor = highest / 20  # or anything would be infinitely dearer than a free endpoint
         cost += math.log((proxy.endpoint.price(NOMINAL_SIZE) + floor) / (lowest + floor))
-    rank.cutoff += _QUANTILE_STEP * (BEST_SHARE - (cost < rank.cutoff))
+    # On a long list where few work, it takes more than a quarter to keep each under a tenth.
+    share = max(BEST_SHARE, min(BEST_SHARE * rings.size, FEWEST_BEST) / len(rings.working))
+    rank.cutoff += _QUANTILE_STEP * (min(share, 0.9) - (cost < rank.cutoff))
     excess = cost - OPTIMISM / math.sqrt(score.samples or 1) - rank.cutoff
     if excess <= 0:
         return True
