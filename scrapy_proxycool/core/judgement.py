@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from .dispatch import Dispatch
 from .events import Judged, PoolEvent, Verdict
 from .health.answers import Withheld
@@ -13,6 +15,7 @@ from .pages.lease import Lease
 from .pages.page import Page, Purpose
 from .records import Site
 from .selection.rank import measure
+from .states import Cause
 
 FIRST_PAGE_TRIES = 32
 _REFUSALS = (Sign.REFUSED, Sign.THROTTLED)
@@ -151,6 +154,10 @@ class Judgement:
         if origin and outcome.sign in _REFUSALS and (site is origin.site or not site.servers):
             return self._blocked_by_redirect(origin, lease, outcome, now)
 
+        if outcome.sign is Sign.DENIED and outcome.cause is not Cause.AUTH and site.servers:
+            # The site is allowed, so the provider may be turning down just this page.
+            evidence = f"{outcome.evidence}, by its provider's policy"
+            outcome = replace(outcome, sign=Sign.REFUSED, evidence=evidence)
         admission.trials.failed(lease)
         too_fast = admission.paces.refused(lease, outcome, self._registry.serial, now)
         trail.throttled += outcome.sign is Sign.THROTTLED
