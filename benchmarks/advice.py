@@ -1,7 +1,7 @@
 """How often the report's advice is right, in simulated worlds where the truth is known.
 
 A useless proxy is dead, lies, or is banned by the only site. A sound one has nothing of its own
-wrong with it. The rest, such as those banned at one site of several, are mixed.
+wrong with it. The rest, such as the slow and those banned at one site of several, are mixed.
 """
 
 import argparse

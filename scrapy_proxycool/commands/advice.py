@@ -57,6 +57,8 @@ class Adviser:
             if has_failed_since:
                 return Advice("replace", f"{why}, and has served none elsewhere since", share)
             return Advice("watch", why, share)
+        if has_failed_since:
+            return Advice("watch", "it has served no page since its latest fault", share)
         if share >= WATCH_SHARE or (faults and state is not State.ELIGIBLE):
             return Advice("watch", failed, share)
         if not served:

@@ -30,9 +30,9 @@ def truth_about(proxy, trace):
         elif isinstance(fault, routes.Bans) and proxy in fault.proxies:
             everywhere = world.sites == [fault.site]
         else:
-            flaky = isinstance(fault, proxies.SomeFlaky) and proxy in fault.proxies
+            poor = isinstance(fault, (proxies.SomeFlaky, proxies.Slow)) and proxy in fault.proxies
             cheap = isinstance(fault, tiers.Tiers) and any(v.reply.status == 403 for v in visits)
-            truth = "mixed" if flaky or cheap else truth
+            truth = "mixed" if poor or cheap else truth
             continue
         if any(visit.start in fault.span for visit in visits):
             if everywhere:

@@ -178,6 +178,12 @@ def test_one_fault_condemns_a_proxy_only_where_the_others_seldom_fail():
     assert (advice(0), advice(20)) == ("replace", "watch")
 
 
+def test_a_proxy_that_was_failing_as_the_crawl_ended_is_watched():
+    own = {"served": 50, UNANSWERED: 2}
+    advice = Adviser({tally.POOL: {}, ("a", None): own}).advise(State.ELIGIBLE, own, [])
+    assert advice.advice == "watch"
+
+
 def test_metrics_name_few_sites_and_a_port_in_use_is_an_error(crawl, monkeypatch):
     monkeypatch.setattr(metrics, "reactor_caller", lambda: lambda function: function())
     parts = (crawl.crawler, crawl.driver, crawl.telemetry.ledger)
