@@ -99,7 +99,7 @@ class Records:
     def save(self, page: CrawlPage, request: Request, *, keep: bool = False) -> dict[str, Any]:
         """`keep`: another request is about to go on with the page."""
         token = None
-        if keep and (page.trail or page.origin):
+        if keep and (page.attempts or page.origin):
             self._kept[token := uuid.uuid4().hex] = page
             if len(self._kept) > MAX_KEPT:
                 self._kept.popitem(last=False)

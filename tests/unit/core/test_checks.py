@@ -1,0 +1,346 @@
+from random import Random
+
+import pytest
+from bench import (
+    ADVERT,
+    BANNED,
+    DEAD,
+    HANG,
+    HTTP,
+    LATENCY,
+    NOT_FOUND,
+    OTHER,
+    RESET,
+    SITE,
+    TO_LOGIN,
+    A,
+    B,
+    Bench,
+    C,
+    Reply,
+    body_of,
+    come_back_in,
+    gateway,
+    proxy,
+)
+
+from scrapy_proxycool.core.events import Judged, Verdict
+from scrapy_proxycool.core.health import answers
+from scrapy_proxycool.core.health.checks import MAX_OPINIONS, doubt_of
+from scrapy_proxycool.core.outcome import SERVED, Answer, Outcome, Sign
+from scrapy_proxycool.core.pages.patience import CONTROL_WAIT
+from scrapy_proxycool.core.states import Phase
+
+LIES = [ADVERT, NOT_FOUND, TO_LOGIN]
+
+
+def lie_through(bench, label, lie):
+    bench.network = lambda lease: Reply(lie, 0.01) if lease.endpoint.label == label else SERVED
+
+
+def wrong(bench):
+    return sum(end != body_of(page.url) for page, end in bench.ends.items())
+
+
+@pytest.mark.parametrize("proven", [False, True])
+@pytest.mark.parametrize("concurrency", [1, 8])
+@pytest.mark.parametrize("lie", [ADVERT, NOT_FOUND])
+def test_liar_is_found_out_and_its_pages_are_fetched_elsewhere(lie, concurrency, proven):
+    bench = Bench(6).warm() if proven else Bench(6)
+    lie_through(bench, C, lie)
+    bench.crawl(60, concurrency)
+    assert wrong(bench) <= (lie is ADVERT)  # one body alone cannot be told from a page
+    assert set(bench.cooled) == {(C, SITE)}
+    assert len(bench.sent) <= 70
+
+
+@pytest.mark.parametrize("lie", [ADVERT, NOT_FOUND])
+def test_liar_is_found_out_without_controls(lie):
+    bench = Bench(6, control_requests=False).warm()
+    lie_through(bench, C, lie)
+    bench.crawl(40, 1)
+    assert wrong(bench) <= (lie is ADVERT)
+    assert bench.cooled == [(C, SITE)]
+    assert bench.coolings[0].evidence.endswith("; another proxy got a different answer")
+
+
+def test_control_through_the_suspect_exposes_it():
+    bench = Bench(3).warm()
+    lie_through(bench, A, NOT_FOUND)
+    page = bench.attempt(NOT_FOUND, A).page
+    bench.wait(1)
+    assert (bench.verdicts, page.charged, len(page.attempts)) == ({page: Verdict.RETRY}, 0, 1)
+    assert [each.endpoint.label for each in bench.own()] == [A]
+    why = "HTTP 404; it says so of a page that another proxy just got"
+    assert [(each.endpoint, each.evidence) for each in bench.coolings] == [(A, why)]
+
+
+@pytest.mark.parametrize(("control", "verdict"), [(SERVED, Verdict.DELIVER), (DEAD, Verdict.RETRY)])
+def test_control_through_the_suspect_clears_it_or_leaves_the_page_to_be_retried(control, verdict):
+    bench = Bench(3).warm()
+    bench.network = lambda lease: control
+    page = bench.attempt(NOT_FOUND, A).page
+    bench.wait(1)
+    assert (bench.verdicts, bench.cooled) == ({page: verdict}, [])
+    bench.network = lambda lease: SERVED
+    bench.sent.clear()
+    bench.crawl(12)
+    assert A in bench.shares()
+
+
+def test_route_under_check_takes_no_more_pages():
+    bench = Bench(2).warm()
+    queued = next(each for each in [bench.ask(), bench.ask()] if each.endpoint.label == A)
+    bench.network = lambda lease: HANG
+    for _ in range(3):
+        bench.attempt(NOT_FOUND, A)
+    assert {bench.depart(each).endpoint.label for each in (queued, bench.ask(), bench.ask())} == {B}
+
+
+def test_later_page_on_the_route_vouches_at_no_cost():
+    bench = Bench(4).warm()
+    earlier = bench.send(via=A)
+    bench.send(via=B)
+    page = bench.attempt(NOT_FOUND, A).page
+    bench.report(earlier)
+    assert bench.verdicts == {}
+    assert bench.attempt().endpoint.label == A
+    assert (bench.verdicts, bench.own()) == ({page: Verdict.DELIVER}, [])
+
+
+def test_answer_that_nothing_vouches_for_is_checked_in_good_time():
+    bench = Bench(4).warm()
+    bench.send(via=B)
+    page = bench.attempt(NOT_FOUND, A).page
+    bench.wait(LATENCY)
+    assert bench.own() == []
+    bench.wait(1)
+    assert (bench.verdicts, len(bench.own())) == ({page: Verdict.DELIVER}, 1)
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+@pytest.mark.parametrize("every", [1, 2, 10])
+@pytest.mark.parametrize("answer", LIES)
+def test_pages_that_really_are_missing_or_alike_stay_cheap(answer, every, concurrency):
+    bench = Bench(4)
+    pages = bench.pages(50)
+    odd = pages[every - 1 :: every]
+    bench.network = lambda lease: answer if lease.url in {each.url for each in odd} else SERVED
+    ends = bench.crawl(pages, concurrency)
+    assert ends == [answer if page in odd else body_of(page.url) for page in pages]
+    assert bench.cooled == []
+    assert len(bench.sent) <= 58
+
+
+def test_second_opinion_settles_a_lone_answer():
+    bench = Bench(4)
+    bench.network = lambda lease: NOT_FOUND
+    assert bench.crawl(1) == [NOT_FOUND]
+    assert list(bench.shares().values()) == [1, 1]
+
+
+def test_endpoints_that_agree_at_the_start_confirm_each_other():
+    bench = Bench(4)
+    leases = [bench.send(via=label) for label in (A, B)]
+    bench.report(leases[0], NOT_FOUND)
+    bench.wait(1)
+    assert bench.verdicts == {}
+    bench.report(leases[1], NOT_FOUND)
+    assert list(bench.verdicts.values()) == [Verdict.DELIVER] * 2
+
+
+def test_page_whose_answers_never_agree_is_delivered_in_the_end():
+    bench = Bench(8)
+    bench.network = lambda lease: Answer(400 + len(bench.sent), 400 + len(bench.sent), odd=True)
+    bench.crawl(1)
+    assert len(bench.sent) == MAX_OPINIONS + 1
+
+
+@pytest.mark.parametrize(("answer", "asked"), [(NOT_FOUND, 2), (TO_LOGIN, 1)])
+def test_gateway_is_asked_again_for_an_error(answer, asked):
+    bench = Bench([gateway()]).warm()
+    bench.network = lambda lease: answer
+    assert (bench.crawl(1), len(bench.sent)) == ([answer], asked)
+
+
+def test_gateway_with_lying_exits_neither_cools_nor_keeps_delivering_lies():
+    bench, random = Bench([gateway()]).warm(), Random(2)
+    bench.network = lambda lease: ADVERT if random.random() < 0.25 else SERVED
+    bench.crawl(100)
+    assert (wrong(bench) <= 1, bench.cooled) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("size", "fields"),
+    [(1, {}), (3, {"session": "s"}), (3, {"safe": False}), (3, {"may_retry": False})],
+)
+def test_answer_that_cannot_be_checked_is_delivered_at_once(size, fields):
+    bench = Bench(size).warm()
+    assert bench.report(bench.send(bench.page(**fields)), NOT_FOUND) is Verdict.DELIVER
+
+
+@pytest.mark.parametrize(
+    ("same_url", "verdict"), [(False, Verdict.WITHHOLD), (True, Verdict.DELIVER)]
+)
+@pytest.mark.parametrize(("site", "via"), [(OTHER, A), (SITE, B)])
+def test_body_is_suspect_once_it_comes_for_another_url(site, via, same_url, verdict):
+    bench = Bench(3).warm()
+    first, page = bench.attempt(ADVERT, A), bench.page(site)
+    page.url = first.url if same_url else page.url
+    assert bench.report(bench.send(page, via), ADVERT) is verdict
+
+
+def test_known_lie_fails_the_routes_probe_without_a_control():
+    bench = Bench(3).warm()
+    lie_through(bench, A, NOT_FOUND)
+    bench.attempt(NOT_FOUND, A)
+    bench.wait(10)
+    page = bench.attempt(NOT_FOUND, A).page
+    assert (bench.verdicts[page], len(bench.own())) == (Verdict.RETRY, 1)
+    assert bench.coolings[-1].evidence == "HTTP 404; that was its probe"
+
+
+def test_answer_is_retried_when_its_endpoint_cools_meanwhile():
+    bench = Bench(3).warm()
+    bench.send(via=B)
+    page = bench.attempt(NOT_FOUND, A).page
+    bench.cool(A, Reply(DEAD, 0))
+    assert bench.verdicts == {page: Verdict.RETRY}
+
+
+def test_answer_is_retried_when_its_control_cannot_be_sent():
+    bench = Bench(3).warm()
+    lease = bench.send(via=A)
+    bench.pool.report(lease, SERVED, bench.now, answer=NOT_FOUND)
+    [control] = bench.pool.advance(bench.now)
+    bench.pool.release(control.lease, bench.now)
+    assert bench.pool.advance(bench.now) == [Judged(lease.page, Verdict.RETRY)]
+
+
+def test_closing_retries_what_is_withheld():
+    bench = Bench(3).warm()
+    out = bench.send(via=B)
+    page = bench.attempt(NOT_FOUND, A).page
+    bench.pool.close(bench.now)
+    bench.settle()
+    assert bench.verdicts == {page: Verdict.RETRY}
+    bench.report(out, NOT_FOUND)
+    assert bench.withheld == {}
+
+
+def test_answer_is_not_withheld_for_ever_behind_a_control_that_waits():
+    bench = Bench(3, route_delay=100)
+    bench.attempt(via=B)
+    page = bench.attempt(NOT_FOUND, A).page
+    bench.wait(CONTROL_WAIT + 1)
+    assert bench.verdicts == {page: Verdict.RETRY}
+
+
+def test_control_goes_only_through_an_endpoint_that_suits_it():
+    bench = Bench([proxy(0, "us"), proxy(1, "de"), proxy(2, "de")])
+    bench.crawl(bench.pages(3, tags=["us"]))
+    bench.network = lambda lease: NOT_FOUND
+    assert (bench.crawl(bench.pages(1, tags=["de"])), bench.own()) == ([NOT_FOUND], [])
+
+
+# Redirects
+
+
+def redirected(bench, site=SITE):
+    page = bench.attempt(TO_LOGIN, A).page
+    asked, page.site, page.url = page.url, site, f"http://{site}/blocked"
+    return page, asked
+
+
+@pytest.mark.parametrize("site", [SITE, "wall.test"])
+@pytest.mark.parametrize("by_callback", [False, True])
+def test_block_behind_a_redirect_belongs_to_the_route_that_was_redirected(site, by_callback):
+    bench = Bench(3).warm()
+    page, asked = redirected(bench, site)
+    if by_callback:
+        bench.pool.report_block(bench.attempt(via=B, page=page), BANNED, bench.now)
+    else:
+        assert bench.report(bench.send(page, B), BANNED) is Verdict.RESTART
+    assert ([each.endpoint for each in page.attempts], page.redirected_by) == ([A], None)
+    page.site, page.url = SITE, asked
+    bench.attempt(via=C, page=page)
+    assert bench.cooled == [(A, SITE)]
+
+
+@pytest.mark.parametrize(("site", "failure"), [(SITE, RESET), (OTHER, BANNED)])
+def test_other_failures_behind_a_redirect_are_the_hops_own(site, failure):
+    bench = Bench(3).warm(SITE, OTHER)
+    page, _ = redirected(bench, site)
+    assert bench.report(bench.send(page, B), failure) is Verdict.RETRY
+
+
+def test_restart_honours_retry_after():
+    bench = Bench(3).warm()
+    page, _ = redirected(bench)
+    bench.attempt(come_back_in(20), B, page)
+    began = bench.now
+    assert bench.serves([page])
+    assert bench.sent[-1].started == pytest.approx(began + 20)
+
+
+# The parts
+
+
+@pytest.mark.parametrize(
+    ("answer", "phase", "evidence"),
+    [
+        (Answer(400, 400, odd=True), Phase.HEADERS, "HTTP 400"),
+        (TO_LOGIN, Phase.HEADERS, "a redirect (302)"),
+        (ADVERT, Phase.BODY, "one body for several pages"),
+    ],
+)
+def test_doubted_answer_is_described_as_a_refusal(answer, phase, evidence):
+    assert doubt_of(SERVED, answer) == Outcome(Sign.REFUSED, HTTP, phase, evidence)
+
+
+def seen(*given):
+    record, lease = answers.Answers(), Bench().send()
+    for answer in given:
+        record.accept(lease, answer, 0)
+    return record
+
+
+@pytest.mark.parametrize(
+    ("given", "usual"),
+    [
+        ([NOT_FOUND] * (answers.USUAL_AFTER - 1), False),
+        ([NOT_FOUND] * answers.USUAL_AFTER, True),
+        ([NOT_FOUND] * 9 + [ADVERT], True),
+        ([NOT_FOUND] * 20 + [ADVERT] * 3, False),
+    ],
+)
+def test_answer_is_usual_when_nearly_all_pages_get_it(given, usual):
+    assert seen(*given).is_usual(NOT_FOUND, repeated=False) is usual
+
+
+@pytest.mark.parametrize("short", [0, 1])
+def test_redirect_of_its_own_is_usual_when_half_the_pages_get_one(short):
+    record = seen(*[Answer(each + 10, 302, True) for each in range(answers.RECENT // 2 - short)])
+    assert record.is_usual(TO_LOGIN, repeated=False) is not bool(short)
+    assert not record.is_usual(TO_LOGIN, repeated=True)
+
+
+@pytest.mark.parametrize(("missing", "run"), [(0, 3), (1, 3), (5, 10), (10, answers.MAX_WITHHELD)])
+def test_common_answer_needs_a_longer_run_to_be_suspect(missing, run):
+    record = seen(*[NOT_FOUND] * missing, *[ADVERT] * (10 - missing))
+    assert record.unlikely_run(NOT_FOUND, 3) == run
+
+
+def test_exposed_lie_is_neither_usual_nor_familiar():
+    record = seen(*[ADVERT] * 10)
+    record.expose(ADVERT)
+    assert not record.is_usual(ADVERT, repeated=True)
+    assert (record.is_familiar(ADVERT), record.unlikely_run(ADVERT, 3)) == (False, 1)
+    assert record.control is None
+
+
+def test_only_the_latest_lies_are_remembered():
+    record, lies = seen(), [Answer(each, 200) for each in range(answers.MAX_LIES + 1)]
+    for lie in [*lies, lies[-1]]:
+        record.expose(lie)
+    assert list(filter(record.is_lie, lies)) == lies[1:]

@@ -1,0 +1,240 @@
+from collections import Counter
+
+import pytest
+from bench import (
+    ADVERT,
+    BANNED,
+    DEAD,
+    LATENCY,
+    OTHER,
+    PAGE_ERROR,
+    RESET,
+    SITE,
+    UNAVAILABLE,
+    UNREACHABLE,
+    A,
+    Bench,
+    Reply,
+    proxy,
+)
+
+from scrapy_proxycool.core.events import BUDGET, Hopeless, Notice, Reason
+from scrapy_proxycool.core.outcome import SERVED
+from scrapy_proxycool.core.selection.tiers import PAGES_PER_TEST, TESTS_PER_ROUND
+
+
+def tiered(cheap=4, tiers=("cheap", "dear"), **policy):
+    endpoints = [proxy(number, tiers[0]) for number in range(cheap)]
+    for place, tier in enumerate(tiers[1:], 1):
+        endpoints += [proxy(1000 * place + number, tier) for number in range(3)]
+    return Bench(endpoints, tiers=tiers, **policy)
+
+
+def ban(bench, *tiers, failure=BANNED):
+    bench.network = lambda lease: (
+        failure if lease.tier in tiers and lease.page.site == SITE else SERVED
+    )
+
+
+def used(bench):
+    return Counter(lease.tier for lease in bench.sent)
+
+
+def moves(bench):
+    return [notice.text for notice in bench.of(Notice) if not notice.warning]
+
+
+def test_cheapest_tier_is_used_while_it_works():
+    bench = tiered()
+    assert bench.serves(40, 8)
+    assert (used(bench), bench.site().tier, moves(bench)) == ({"cheap": 40}, "cheap", [])
+
+
+@pytest.mark.parametrize("has_worked", [False, True])
+@pytest.mark.parametrize("failure", [BANNED, DEAD, RESET, UNAVAILABLE, UNREACHABLE])
+def test_site_moves_up_without_trying_every_cheap_address(failure, has_worked):
+    bench = tiered(200)
+    bench.crawl(10 * has_worked)
+    bench.sent.clear()
+    ban(bench, "cheap", failure=failure)
+    assert bench.serves(20)
+    assert used(bench)["cheap"] < 50
+    [move] = moves(bench)
+    assert move == (
+        f"{SITE} moves to the tier 'dear': "
+        f"it works, while 'cheap' keeps failing ({failure.evidence})"
+    )
+    assert bench.site().tier == "dear"
+
+
+def test_lone_page_moves_up_before_its_attempts_are_spent():
+    bench = tiered(50)
+    ban(bench, "cheap")
+    assert bench.serves_now(bench.pages(1), 3)
+
+
+def test_site_moves_up_when_no_cheap_endpoint_is_left():
+    bench = tiered(2)
+    ban(bench, "cheap", failure=DEAD)
+    assert bench.serves_now(bench.pages(8), 1)
+    assert moves(bench) == [f"{SITE} moves to the tier 'dear': no proxy of 'cheap' is left for it"]
+
+
+def test_site_climbs_past_a_middle_tier_that_is_banned_too():
+    bench = tiered(tiers=("cheap", "middle", "dear"))
+    ban(bench, "cheap", "middle")
+    assert bench.serves(20)
+    assert (bench.site().tier, used(bench)["middle"]) == ("dear", TESTS_PER_ROUND)
+
+
+def test_site_stops_at_the_first_tier_that_works():
+    bench = tiered(tiers=("cheap", "middle", "dear"))
+    ban(bench, "cheap")
+    assert bench.serves(20)
+    assert (bench.site().tier, used(bench)["dear"]) == ("middle", 0)
+
+
+def test_one_sites_ban_moves_no_other():
+    bench = tiered()
+    ban(bench, "cheap")
+    assert bench.serves(bench.pages(20) + bench.pages(20, OTHER))
+    assert {lease.tier for lease in bench.sent if lease.page.site == OTHER} == {"cheap"}
+
+
+def test_cheaper_tier_is_tested_ever_more_rarely_and_at_no_cost_to_pages():
+    bench = tiered(50)
+    ban(bench, "cheap")
+    bench.crawl(10)
+    bench.sent.clear()
+    bench.network = lambda lease: BANNED if lease.tier == "cheap" else Reply(seconds=1)
+    assert bench.serves(pages := bench.pages(60), 1)
+    tests = [lease.started for lease in bench.sent if lease.tier == "cheap"]
+    assert len(tests) == 4 * TESTS_PER_ROUND
+    assert not any(page.charged for page in pages)
+
+
+def test_many_dear_pages_bring_the_next_test_forward():
+    bench = tiered(50, cooldown=1)
+    ban(bench, "cheap")
+    bench.crawl(10)
+    for _ in range(30):
+        bench.wait(300)
+        bench.crawl(1)
+    bench.sent.clear()
+    bench.crawl(2 * PAGES_PER_TEST + 20)
+    assert used(bench)["cheap"] == 2 * TESTS_PER_ROUND
+
+
+def test_site_returns_to_the_cheapest_tier_when_that_works_again():
+    bench = tiered(tiers=("cheap", "middle", "dear"))
+    ban(bench, "cheap", "middle")
+    bench.crawl(10)
+    ban(bench)
+    bench.wait(60)
+    bench.sent.clear()
+    assert bench.serves(20, 1)
+    assert used(bench) == {"cheap": 20}
+    assert moves(bench)[-1] == f"{SITE} moves to the tier 'cheap': it works again"
+
+
+def test_post_does_not_test_a_cheaper_tier():
+    bench = tiered()
+    ban(bench, "cheap")
+    bench.crawl(10)
+    bench.wait(60)
+    assert bench.serves(bench.pages(3, safe=False), 1)
+
+
+def test_forbidden_page_moves_nothing():
+    bench = tiered()
+    bench.crawl(10)
+    bad = bench.page()
+    bench.network = lambda lease: BANNED if lease.page is bad else SERVED
+    assert bench.crawl([bad])[0].reason is Reason.ATTEMPTS
+    assert used(bench)["dear"] == 0
+
+
+@pytest.mark.parametrize("failure", [UNAVAILABLE, UNREACHABLE, RESET, BANNED])
+def test_outage_of_the_site_moves_nothing(failure):
+    bench = tiered()
+    bench.crawl(10)
+    ends = bench.now + 30
+    bench.network = lambda lease: failure if bench.now < ends else SERVED
+    assert bench.serves(60)
+    assert (bench.site().tier, moves(bench)) == ("cheap", [])
+    assert used(bench)["dear"] <= 12
+
+
+@pytest.mark.parametrize("limit", [{"route_delay": 2}, {"route_concurrency": 1}])
+def test_tier_that_is_merely_busy_moves_nothing(limit):
+    bench = tiered(2, **limit)
+    assert bench.serves(12, 8)
+    assert used(bench) == {"cheap": 12}
+
+
+def test_tier_that_serves_a_block_page_is_left():
+    bench = tiered()
+    bench.crawl(10)
+    ban(bench, "cheap", failure=ADVERT)
+    bench.crawl(30)
+    assert bench.site().tier == "dear"
+
+
+def test_live_session_keeps_its_exit_when_the_site_moves_back():
+    bench = tiered()
+    ban(bench, "cheap")
+    bench.crawl(10)
+    home = bench.attempt(page=bench.page(session="s")).endpoint
+    ban(bench)
+    bench.wait(60)
+    bench.crawl(5)
+    lease = bench.attempt(page=bench.page(session="s"))
+    assert (bench.site().tier, lease.endpoint, lease.tier) == ("cheap", home, "dear")
+
+
+def test_queued_lease_follows_the_site_to_its_new_tier():
+    bench = tiered()
+    ban(bench, "cheap")
+    bench.crawl(10)
+    bench.wait(60)
+    test, queued = bench.send(), bench.ask()
+    assert (test.tier, queued.tier) == ("cheap", "dear")
+    bench.wait(LATENCY)
+    bench.report(test)
+    assert bench.depart(queued).tier == "cheap"
+
+
+@pytest.mark.parametrize("tags", [(), ("dear",)])
+def test_page_that_cannot_use_the_sites_tier_goes_at_full_speed(tags):
+    bench = tiered(4 if tags else 0)
+    assert bench.serves_now(bench.pages(20, tags=tags), 7 * LATENCY)
+    assert moves(bench) == []
+
+
+def test_tiers_that_no_endpoint_has_are_named():
+    refusal = Bench(2, tiers=("cheap", "dear")).ask()
+    assert refusal.message.endswith("has the tags ['cheap', 'dear']")
+
+
+# Spending
+
+
+def test_spending_warns_once_and_closes_at_the_cap():
+    bench = Bench([proxy(0, price_per_request=0.25, price_per_gb=1.5), proxy(1)], max_cost=10)
+    for spent in range(1, 10):
+        bench.attempt(Reply(PAGE_ERROR if spent % 2 else SERVED, size=500_000_000), A)
+        assert len(bench.warnings) == (spent >= 8)
+    assert bench.warnings == [
+        "8 of PROXYCOOL_MAX_COST (10) is spent; the spider will close at the cap"
+    ]
+    for lease in [bench.send(via=A), bench.send(via=A)]:
+        assert bench.closed is None or bench.closed.reason == BUDGET
+        bench.report(lease, Reply(size=500_000_000))
+    assert bench.of(Hopeless) == [Hopeless(BUDGET, "10 of PROXYCOOL_MAX_COST (10) is spent")]
+
+
+def test_nothing_that_costs_departs_beyond_the_cap():
+    bench = Bench([proxy(0, "dear", price_per_request=1), proxy(1, "free")], max_cost=1)
+    bench.attempt(via=A)
+    dear, free = (bench.ask(bench.page(tags=[tag])) for tag in ("dear", "free"))
+    assert (bench.depart(dear), bench.depart(free), bench.site().in_flight) == (None, free, 1)
