@@ -47,7 +47,7 @@ class Mutant(NamedTuple):
     def mutated(self):
         return self.function.deep_replace(self.mutation.original_node, self.mutation.mutated_node)
 
-    def apply(self):
+    def apply(self, function):
         """Swap the function's code in place, so that every reference to it is mutated too."""
         name = self.function.name.value
         original = max(
@@ -59,7 +59,7 @@ class Mutant(NamedTuple):
             key=lambda each: each.__code__.co_firstlineno,
         )
         # Within a class, so that super() compiles as it does in the original.
-        holder = libcst.ClassDef(libcst.Name("Holder"), libcst.IndentedBlock([self.mutated]))
+        holder = libcst.ClassDef(libcst.Name("Holder"), libcst.IndentedBlock([function]))
         scope = dict(original.__globals__)
         exec(f"from __future__ import annotations\n{_code(holder)}", scope)
         for part in ("__code__", "__defaults__", "__kwdefaults__"):
@@ -139,7 +139,7 @@ def trace(tests):
 
 def survives(mutant, timed_tests):
     try:
-        mutant.apply()
+        mutant.apply(mutant.mutated)
     except Exception:
         return True  # no test has caught it
     for seconds, test in timed_tests:
@@ -147,6 +147,13 @@ def survives(mutant, timed_tests):
         if not passes(test):
             return False
     return True
+
+
+def swapping_is_harmless(mutants, tests):
+    """Or a fault of this script's would pass for a mutant that was caught."""
+    for mutant in mutants:
+        mutant.apply(mutant.function)
+    return all(map(passes, tests))
 
 
 class Run:
@@ -169,6 +176,8 @@ class Run:
         gc.freeze()
         if session.testsfailed or not (traces := in_fork(trace, session.items)):
             raise session.Failed("the tests must pass first")
+        if not in_fork(swapping_is_harmless, self.mutants, session.items):
+            raise session.Failed("the tests fail even when functions are swapped for themselves")
         tests = sorted(zip(traces, session.items, strict=True), key=lambda each: each[0][0])
         for mutant in self.mutants:
             lines = {(str(mutant.path), line) for line in lines_around(mutant)}

@@ -150,13 +150,26 @@ def test_accused_route_is_passed_over_for_a_while():
     assert A in labels(bench.attempt() for _ in range(3))
 
 
+def test_one_accusation_is_enough_against_a_route_that_never_served():
+    bench = Bench(3).warm(OTHER).warm(labels=[B, C])
+    bench.attempt(BANNED, A)
+    assert A not in labels(bench.attempt() for _ in range(6))
+
+
 def test_endpoint_on_which_requests_pile_up_is_passed_over():
     bench = Bench(3).warm()
     for _ in range(3):
         bench.send(via=A)
-    assert A in labels([bench.ask(), bench.ask(), bench.ask()])
     bench.attempt(Reply(seconds=3 * LATENCY), B)
     assert A not in labels(bench.attempt() for _ in range(6))
+
+
+def test_endpoint_is_not_passed_over_for_requests_that_nothing_has_overtaken():
+    bench = Bench(3).warm()
+    for _ in range(3):
+        bench.send(via=A)
+    bench.wait(3 * LATENCY)
+    assert A in labels([bench.ask(), bench.ask(), bench.ask()])
 
 
 # Trials

@@ -93,6 +93,25 @@ def test_route_that_never_served_cools_after_one_comparison(failure):
     assert "; it has yet to work at this site, and another" in bench.coolings[0].evidence
 
 
+def test_failure_is_void_once_the_route_has_served_a_later_request():
+    bench = Bench(3, failure_threshold=1).warm()
+    lease = bench.send(via=A)
+    bench.attempt(via=A)
+    bench.report(lease, BANNED)
+    bench.attempt(via=B, page=lease.page)
+    assert bench.cooled == []
+
+
+def test_success_at_another_site_does_not_speak_for_the_route():
+    bench = Bench(3, failure_threshold=1).warm()
+    lease = bench.send(via=A)
+    bench.attempt(via=A, page=bench.page(OTHER))
+    bench.attempt(via=B)
+    bench.report(lease, BANNED)
+    bench.attempt(via=B, page=lease.page)
+    assert bench.cooled == [(A, SITE)]
+
+
 def test_success_on_the_route_ends_its_run():
     bench = Bench(3).warm(rounds=20)
     for _ in range(2):

@@ -159,6 +159,7 @@ class Calls(RuleBasedStateMachine):
             if not (bench.waiting or bench.withheld):
                 break
         assert (bench.waiting, bench.withheld) == (set(), {})
+        bench.wait(2 * MAX_COOLDOWN)
         assert bench.serves([bench.page(SITE), bench.page(OTHER)])
 
 

@@ -161,6 +161,16 @@ def test_hidden_limit_is_learned(endpoints, limit, key):
     assert 2.5 < bench.of(PaceLearned)[-1].rate < 5
 
 
+def test_learned_rate_is_spread_over_the_routes():
+    bench = Bench(4).warm()
+    bench.network = Bucket(1, by_address)
+    bench.crawl(100, 8)
+    bench.sent.clear()
+    bench.network = lambda lease: SERVED
+    bench.crawl(bench.pages(4, session="s"))
+    assert min(gaps(bench.sent)) > 2 / bench.site().pace
+
+
 def test_limit_with_a_penalty_is_approached_warily():
     bench = Bench(4)
     bench.network = Bucket(1, by_address, penalty=20)

@@ -14,6 +14,7 @@ from bench import (
     LATENCY,
     OTHER,
     OVERDUE,
+    PAGE_ERROR,
     RESET,
     THROTTLED,
     UNAVAILABLE,
@@ -86,6 +87,7 @@ def test_last_attempt_waits_for_a_comparison():
     bench = Bench(6, max_attempts=3, control_requests=False).warm()
     page = bench.attempt(BANNED, page=bench.attempt(BANNED).page).page
     assert (bench.ask(page), bench.site().waiting) == (None, 1)
+    assert (bench.site().is_held_back, bench.site().next_try) == (True, pytest.approx(5))
     bench.attempt()
     assert page not in bench.waiting
 
@@ -136,6 +138,14 @@ def test_page_gets_more_attempts_where_good_pages_often_fail(failure, usual):
         assert page.charged == usual
     assert counts[0] == usual
     assert 1.5 * usual <= counts[1] <= 5 * usual
+
+
+def test_noise_of_other_kinds_buys_no_more_attempts_at_an_error_status():
+    bench, random = Bench([gateway()]).warm(), Random(1)
+    bench.network = lambda lease: RESET if random.random() < 0.3 else SERVED
+    bench.crawl(60)
+    assert bench.crawl([page := spoil(bench, bench.page(), PAGE_ERROR)]) == [PAGE_ERROR]
+    assert len(page.attempts) == 3
 
 
 def test_first_page_of_a_crawl_may_try_much_of_a_banned_list():

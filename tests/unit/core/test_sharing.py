@@ -88,6 +88,13 @@ def test_page_waits_while_other_workers_have_every_place(limit):
     assert not bench.waiting
 
 
+def test_session_that_has_its_exit_to_itself_need_not_share_the_delay():
+    bench = Bench(1, route_delay=2, session_exclusive=True)
+    bench.pool.sharing.share(AT_SITE, 3)
+    bench.crawl(bench.pages(2, session="s"))
+    assert bench.sent[-1].started == BOOTED + 2
+
+
 def test_exit_is_needed_until_the_session_ends():
     bench, sharing, lease = limited(EXIT)
     bench.report(lease)

@@ -267,6 +267,12 @@ def test_options_replace_and_tags_add_up():
     assert result.with_options({"rotating": True}).tags == {"us", "home"}
 
 
+def test_options_leave_the_url_alone():
+    original = parse_url("socks5://u:p@a.test:1")
+    result = original.with_options({"rotating": True})
+    assert (result, result.label) == (original, original.label)
+
+
 def test_repeats_of_one_url_are_merged_in_place():
     repeats = [proxy(0, "us", max_rate=1), proxy(1), proxy(0, "de", rotating=True, price_per_gb=2)]
     first, second = endpoint.distinct(repeats)

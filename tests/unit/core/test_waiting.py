@@ -37,6 +37,7 @@ from scrapy_proxycool.core.events import (
 from scrapy_proxycool.core.outcome import SERVED
 from scrapy_proxycool.core.pages.patience import GONE_SECONDS, SPENT_ACCOUNT_SECONDS, WARN_AFTER
 from scrapy_proxycool.core.pages.stall import Stall
+from scrapy_proxycool.core.pages.waiting import SITES_PER_ROUND
 from scrapy_proxycool.core.states import State
 
 
@@ -151,6 +152,19 @@ def test_queued_lease_does_not_depart_if_nothing_else_is_free():
     assert bench.depart(lease) is None
     bench.wait(1000)
     assert (bench.site().in_flight, bench.site().stalled_for) == (0, 0)
+
+
+def test_new_endpoint_wakes_the_pages_of_every_site_whose_routes_are_closed():
+    sites = [f"s{number}.test" for number in range(3 * SITES_PER_ROUND)]
+    bench = Bench(2, capacity=100).warm(*sites)
+    for site in sites:
+        bench.attempt(Reply(come_back_in(100), 0), A, bench.page(site))
+    bench.pool.disable(B, "")
+    pages = bench.start([bench.page(site) for site in sites])
+    bench.pool.enable(B)
+    bench.settle()
+    bench.wait(10 * LATENCY)
+    assert all(page in bench.ends for page in pages)
 
 
 def test_waiting_site_holds_up_no_other():
