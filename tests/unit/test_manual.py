@@ -16,6 +16,7 @@ from scrapy_proxycool.core.events import Reason, SiteStatus
 from scrapy_proxycool.core.policy import READERS, Policy
 from scrapy_proxycool.core.states import NEXT_STATE
 from scrapy_proxycool.core.values import plain
+from scrapy_proxycool.crawl import metrics
 from scrapy_proxycool.crawl.meta import REQUEST_FIELDS
 from scrapy_proxycool.crawl.record import Provenance
 
@@ -58,6 +59,13 @@ def test_stats():
     counted = re.findall(r'(?:\.count\(\s*f?"|set_value\(\s*f"proxycool/)(\w+)', "".join(SOURCES))
     assert {name.partition("/")[0] for name in stats} == set(counted)
     assert set(re.findall(r"`(\w+)", stats["gave_up/<reason>"])) == {each.value for each in Reason}
+
+
+def test_metrics():
+    tabled = "".join(row["Names"] for row in rows("monitoring", "Prometheus"))
+    named = re.findall(r'"proxycool_(\w+)"', Path(metrics.__file__).read_text())
+    served = {*metrics._COUNTERS, *metrics._ACCOUNTS, *metrics._SITE_GAUGES, *named}
+    assert set(re.findall(r"`(\w+)`", tabled)) == served
 
 
 def test_diagram():
