@@ -192,7 +192,7 @@ class Checks:
         if later := [each for each in withheld if each.lease.serial >= before]:
             site.answers.withheld[label] = later
         elif label not in site.answers.controlled:
-            site.answers.controlled.discard(label)
+            site.answers.checking.discard(label)
         for held in withheld:
             if held.lease.serial < before:
                 self._judge(held, verdict, now)

@@ -114,7 +114,7 @@ class Paths:
         if is_first and (probed or lease.is_current(route)):
             suspicion = self._file(route)
             suspicion.reports += 2  # one is cleared by the next block page, before it is reported
-            if probed or suspicion.reports >= 2 * run_needed(lease, outcome) - 1:
+            if probed or suspicion.reports > run_needed(lease, outcome):
                 explained = replace(
                     outcome, evidence=f"{outcome.evidence}; it keeps getting such pages"
                 )
