@@ -82,10 +82,9 @@ def test_control_through_the_suspect_clears_it_or_leaves_the_page_to_be_retried(
     page = bench.attempt(NOT_FOUND, A).page
     bench.wait(1)
     assert (bench.verdicts, bench.cooled) == ({page: verdict}, [])
-    bench.network = lambda lease: SERVED
-    bench.sent.clear()
-    bench.crawl(12)
-    assert A in bench.shares()
+    for label in (B, C):
+        bench.pool.disable(label, "")
+    assert bench.ask().endpoint.label == A
 
 
 def test_route_under_check_takes_no_more_pages():
