@@ -110,7 +110,7 @@ class LearnedRate:
     def resume(self, now: float) -> None:
         """A pause has ended, which is no part of any round."""
         self._began, self._accepted = now, self._accepted * self.has_windows
-        self._noise.tally = None
+        self._noise.interrupt()
 
     def told_to_wait(self, latest_serial: int, now: float, seconds: float) -> None:
         """What was accepted between two such waits is the allowance of one window."""

@@ -82,6 +82,10 @@ class RefusalNoise:
         self.test = SlowStretch(share, TEST_LENGTH / share, resume_at=rate)
         return min(rate, TEST_RATE * tally.accepted / (now - tally.since))
 
+    def interrupt(self) -> None:
+        """Refusals have stopped the whole site, which noise does not do."""
+        self.tally, self._share = None, 0.0
+
     def is_proved(self) -> bool:
         """Count a refusal during the test. One may be left over from before."""
         assert self.test
