@@ -26,6 +26,7 @@ from .suspects import (
     SILENT,
     SITE,
     has_credit,
+    is_on_a_run,
     suspects_of,
 )
 from .suspicion import REMEMBERED, Accusation
@@ -68,7 +69,7 @@ class Evidence:
         if outcome.sign is Sign.OVERDUE and success.elapsed > lease.elapsed / 2:
             self.paths.withdraw(lease)  # the page is slow
             return
-        if has_credit(lease):
+        if has_credit(lease) and not (outcome.sign is Sign.REFUSED and is_on_a_run(lease)):
             site.noise.add(failed=True, error_status=outcome.sign in ERROR_STATUSES)
         if PAGE in suspects_of(outcome) and (proxy is not success.proxy or proxy.endpoint.rotating):
             self.paths.strike(accusation, "another proxy got the page", now)

@@ -57,3 +57,10 @@ def has_credit(lease: Lease) -> bool:
 
 def has_alibi(lease: Lease) -> bool:
     return lease.proxy.answered_elsewhere_at(lease.site.site) > lease.started - ALIBI_SECONDS
+
+
+def is_on_a_run(lease: Lease) -> bool:
+    """Whether the route stands accused by another attempt too, with no success since."""
+    route = lease.route
+    accused = route.suspicion.accused if route and route.suspicion else ()
+    return not lease.endpoint.rotating and any(serial != lease.serial for serial in accused)

@@ -48,7 +48,10 @@ def record(lease: Lease, outcome: Outcome, *, suspected: bool) -> None:
 def _chance_explains(page: Page, trail: Trail, site: Site, outcome: Outcome) -> bool:
     """Where good pages often fail, a page is not given up on a run of bad luck."""
     if page.charged + 1 >= page.policy.max_attempts:
-        return trail.failures < page.policy.max_attempts * site.noise.dilution()
+        # A route that refuses pages which others get is probably banned, and will soon cool.
+        routes = (each.route for each in trail.charges.values())
+        is_early = any(each and each.suspicion and each.suspicion.strikes for each in routes)
+        return trail.failures < page.policy.max_attempts * max(site.noise.dilution(), 1 + is_early)
     if outcome.sign in ERROR_STATUSES and not page.error_retries:
         # Scrapy allows half as many attempts, so each has to say twice as much.
         dilution = site.noise.dilution(CLEAR**2, error_statuses=True)
