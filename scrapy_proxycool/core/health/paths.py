@@ -73,7 +73,8 @@ class Paths:
                     suspicion.strikes = [*suspicion.strikes[-REMEMBERED:], strike]
                     run = (each for each in suspicion.strikes if each.serial > undecided)
                     counts[breaker] = sum(each.cause is strike.cause for each in run)
-        penalise(lease)
+        if ENDPOINT in suspects or len(self._registry.sites) == 1:  # the rank serves every site
+            penalise(lease)
         culprit, where = self.culprit(accusation)
         self._blame(culprit, lease, outcome)
         credited = proxy.is_credible if culprit is proxy else has_credit(lease)

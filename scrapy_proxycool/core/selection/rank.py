@@ -64,7 +64,10 @@ def measure(lease: Lease) -> None:
 
 
 def penalise(lease: Lease) -> None:
-    lease.proxy.score.add(lease.site.rank.cutoff + FAILURE_COST)
+    """One early failure must not starve an endpoint of the turns that would clear its name."""
+    score = lease.proxy.score
+    cost = lease.site.rank.cutoff + FAILURE_COST
+    score.cost += (cost - score.cost) / max(score.samples, MEMORY // 2)
 
 
 def earns_turn(proxy: Proxy, rank: SiteRank, rings: Rings) -> bool:
