@@ -24,6 +24,7 @@ POOL_DILUTION = 4  # the pool is the least likely suspect
 CONVINCING_CONTROL = 0.02  # controls must fail until chance would explain it less often than this
 HEARSAY = 8  # endpoints that never served a page, to say as much as one that has
 SLOW_SITE = 8  # untried endpoints in a row that time out
+SLOWDOWNS = 2  # doublings of the deadline, after which silence is an outage
 
 
 class Outages:
@@ -86,6 +87,8 @@ class Outages:
         if doubt.trouble or not doubt.failures or site.state is not State.ELIGIBLE:
             return
         lease, outcome = doubt.failures[-1]
+        if outcome.sign is Sign.OVERDUE and doubt.slowdowns <= SLOWDOWNS:
+            return  # the site may only have slowed, which a longer deadline will show
         needed = min(run_needed(lease, outcome), REMEMBERED)
         has_control = site.answers.control is not None
         if has_control and lease.endpoint.is_priced and not doubt.failed_controls:
