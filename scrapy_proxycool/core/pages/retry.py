@@ -8,6 +8,7 @@ from ..events import GiveUp, Reason
 from ..health.suspects import SILENT
 from ..health.suspicion import CLEAR
 from ..outcome import ERROR_STATUSES, Attempt, Outcome, Reach, Sign
+from ..policy import Policy
 from ..records import Site
 from .lease import Lease
 from .page import Page, Trail
@@ -17,6 +18,7 @@ REMEMBERED_ENDPOINTS = 20
 MIN_FREE_SECONDS = 1.0
 # A robots.txt that is refused to all means no rules, so this many proxies are asked for it.
 ROBOTS_WITNESSES = 20
+USUAL_ATTEMPTS = Policy().max_attempts
 
 
 def trail_of(page: Page) -> Trail:
@@ -48,6 +50,8 @@ def record(lease: Lease, outcome: Outcome, *, suspected: bool) -> None:
 def _chance_explains(page: Page, trail: Trail, site: Site, outcome: Outcome) -> bool:
     """Where good pages often fail, a page is not given up on a run of bad luck."""
     if page.charged + 1 >= page.policy.max_attempts:
+        if page.policy.max_attempts < USUAL_ATTEMPTS:  # whoever lowers it would rather give up
+            return False
         # A route that refuses pages which others get is probably banned, and will soon cool.
         routes = (each.route for each in trail.charges.values())
         is_early = any(each and each.suspicion and each.suspicion.strikes for each in routes)

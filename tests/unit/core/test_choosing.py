@@ -128,9 +128,28 @@ def test_slow_site_does_not_count_against_the_endpoints_that_serve_it():
 
 def test_endpoint_that_often_fails_gets_less():
     bench = Bench(4, failure_threshold=50).warm()
-    bench.network = lambda lease: DEAD if lease.endpoint.label == A and lease.serial % 2 else SERVED
+    flaky = itertools.cycle([DEAD, SERVED])
+    bench.network = lambda lease: next(flaky) if lease.endpoint.label == A else SERVED
     bench.crawl(150)
     assert bench.shares()[A] < 15
+
+
+def test_one_early_failure_does_not_starve_an_endpoint():
+    bench = Bench(3).warm()
+    bench.attempt(DEAD, A)
+    bench.crawl(200)
+    assert bench.shares()[A] > 40
+
+
+def test_ban_at_one_site_costs_no_share_at_another():
+    bench = Bench(4).warm(OTHER)
+    bench.network = lambda lease: (
+        BANNED if lease.site.site == SITE and lease.endpoint.label in (A, B) else SERVED
+    )
+    assert bench.serves(40)
+    bench.sent.clear()
+    bench.crawl(bench.pages(40, OTHER))
+    assert bench.shares() == dict.fromkeys(bench.labels, 10)
 
 
 @pytest.mark.parametrize("price", ["price_per_request", "price_per_gb"])
