@@ -17,6 +17,7 @@ import re
 import signal
 import sys
 import time
+import traceback
 from collections import defaultdict
 from pathlib import Path
 from random import Random
@@ -50,14 +51,8 @@ class Mutant(NamedTuple):
     def apply(self, function):
         """Swap the function's code in place, so that every reference to it is mutated too."""
         name = self.function.name.value
-        original = max(
-            (
-                each
-                for each in FUNCTIONS[str(self.path)]
-                if each.__name__ == name and each.__code__.co_firstlineno <= self.line
-            ),
-            key=lambda each: each.__code__.co_firstlineno,
-        )
+        namesakes = FUNCTIONS[str(self.path)][name]
+        original = namesakes[max(line for line in namesakes if line <= self.line)]
         # Within a class, so that super() compiles as it does in the original.
         holder = libcst.ClassDef(libcst.Name("Holder"), libcst.IndentedBlock([function]))
         scope = dict(original.__globals__)
@@ -71,7 +66,7 @@ class Mutant(NamedTuple):
         return f"{self.path.relative_to(CORE)}:{self.line}: {changed or '(removed)'}"
 
 
-FUNCTIONS = defaultdict(list)  # the live ones, by file
+FUNCTIONS = defaultdict(lambda: defaultdict(dict))  # the live ones, by file, name and first line
 
 
 def _code(node):
@@ -105,6 +100,8 @@ def in_fork(function, *arguments):
         try:
             with os.fdopen(writer, "wb") as pipe:
                 pipe.write(pickle.dumps(function(*arguments)))
+        except BaseException:
+            traceback.print_exc()
         finally:
             os._exit(0)
     os.close(writer)
@@ -151,9 +148,11 @@ def survives(mutant, timed_tests):
 
 def swapping_is_harmless(mutants, tests):
     """Or a fault of this script's would pass for a mutant that was caught."""
-    for mutant in mutants:
+    for mutant in {mutant.function: mutant for mutant in mutants}.values():
         mutant.apply(mutant.function)
-    return all(map(passes, tests))
+    failing = [test.nodeid for test in tests if not passes(test)]
+    print(*failing, sep="\n", flush=True)
+    return not failing
 
 
 class Run:
@@ -172,12 +171,13 @@ class Run:
     def pytest_runtestloop(self, session):
         for each in gc.get_objects():
             if type(each) is FunctionType and each.__code__.co_filename.startswith(str(CORE)):
-                FUNCTIONS[each.__code__.co_filename].append(each)
+                code = each.__code__
+                FUNCTIONS[code.co_filename][code.co_name][code.co_firstlineno] = each
         gc.freeze()
         if session.testsfailed or not (traces := in_fork(trace, session.items)):
-            raise session.Failed("the tests must pass first")
+            pytest.exit("the tests must pass first")
         if not in_fork(swapping_is_harmless, self.mutants, session.items):
-            raise session.Failed("the tests fail even when functions are swapped for themselves")
+            pytest.exit("the tests fail even when functions are swapped for themselves")
         tests = sorted(zip(traces, session.items, strict=True), key=lambda each: each[0][0])
         for mutant in self.mutants:
             lines = {(str(mutant.path), line) for line in lines_around(mutant)}

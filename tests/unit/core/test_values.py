@@ -204,6 +204,7 @@ def test_pause_is_jittered_within_its_bounds_at_any_level():
         ("Proxy.Test:65535", "http://proxy.test:65535"),
         ("http://[0:0::1]:3128", "http://[::1]:3128"),
         ("http://u%2F:p@:/s@10.0.0.1:1", "http://u%2F:p%40%3A%2Fs@10.0.0.1:1"),
+        ("http://u:é@proxy.test:1", "http://u:%C3%A9@proxy.test:1"),
         ("http://key@proxy.test:1", "http://key:@proxy.test:1"),
         ("http://:50%de@proxy.test:1", "http://:50%25de@proxy.test:1"),
     ],
