@@ -101,7 +101,8 @@ class Classifier:
             return _GOOD
         if outcome.sign is Sign.PAGE_ERROR and not (is_robots or response.status in self._retried):
             outcome = replace(outcome, sign=Sign.SERVED)  # final, and so compared as a 404 is
-        from_site = outcome.sign in _PAGES or outcome.sign in _BANS
+        was_ban = outcome.sign in _BANS
+        from_site = was_ban or outcome.sign in _PAGES
         if policy.ban_patterns or self._hooks:
             readable = self.readable(request, response)
             if is_robots and outcome is SERVED and is_robots_txt(readable.body):
@@ -117,7 +118,8 @@ class Classifier:
             if outcome.sign in _BANS and not outcome.retry_after:
                 outcome = replace(outcome, sign=Sign.SERVED)
             return Reading(outcome, passes=True, wanted=True)
-        return Reading(outcome, passes=outcome.sign in _PAGES)
+        is_cleared = was_ban and outcome.sign is Sign.SERVED  # by a hook, which has the last word
+        return Reading(outcome, passes=outcome.sign in _PAGES, wanted=is_cleared)
 
     def of_exception(
         self, request: Request, error: Exception, known: Outcome | None, *, in_body: bool

@@ -77,7 +77,7 @@ class Admission:
 
         if page.via:
             home = self._registry.proxies.get(page.via)
-            if not (home and home.standing is not None and page.kind.matches(home.endpoint)):
+            if not (home and home.standing is not None and page.may_use(home.endpoint)):
                 return GiveUp(Reason.CANNOT_CARRY, "the proxy cannot take this control")
         if home:
             picker = search(rings := self.rings_of(page))

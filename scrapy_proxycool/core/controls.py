@@ -79,7 +79,7 @@ class Controls:
         if not site.answers.control and probe.probed == [probe.proxy] and self._last_served:
             site, policy = self._last_served
         control = self._control(site, policy, probe.proxy.label)
-        if control is None or not control.kind.matches(probe.endpoint):
+        if control is None or not control.may_use(probe.endpoint):
             return None
         self._failed_on_work.difference_update(probe.probed)
         return control, site

@@ -150,7 +150,7 @@ class Judgement:
     def _failed(self, lease: Lease, outcome: Outcome, now: float) -> Verdict:
         page, site, admission = lease.page, lease.site, self._admission
         trail = retry.trail_of(page)
-        origin = page.redirected_by
+        origin = None if page.is_robots else page.redirected_by
         if origin and outcome.sign in _REFUSALS and (site is origin.site or not site.servers):
             return self._blocked_by_redirect(origin, lease, outcome, now)
 
@@ -198,7 +198,12 @@ class Judgement:
         trail = retry.trail_of(hop.page)
         trail.accusations = [Accusation(origin, outcome)]
         retry.hold_back(hop.page, outcome.retry_after or 0.0, now)
-        retry.record(origin, outcome, suspected=True)
+        is_limit = False
+        if outcome.sign is Sign.THROTTLED:  # the redirect may be innocent, and the limit real
+            is_limit = self._admission.paces.refused(hop, outcome, self._registry.serial, now)
+            is_limit |= self._evidence.obey_retry_after(Accusation(hop, outcome), now)
+            trail.throttled += 1
+        retry.record(origin, outcome, suspected=not is_limit)
         hop.page.redirected_by = None
         return Verdict.RESTART
 

@@ -59,6 +59,7 @@ class Retries:
         if page.verdict is Verdict.DELIVER or obstacle:
             if outcome.sign is Sign.SERVED or self.forbidden_robots(page):
                 page.verdict = Verdict.DELIVER  # there is no way left to check it
+                page.response = None  # which would keep its own request, and so the page, alive
                 self._records.save(page, request)
                 return None
             raise self.give_up(request, page, obstacle or _ROBOTS_BLOCKED)

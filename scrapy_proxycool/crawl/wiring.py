@@ -58,7 +58,7 @@ class Runtime:
             config.policies.base,
             capacity=crawler.settings.getint("CONCURRENT_REQUESTS") or UNLIMITED,
             random=Random(),
-            max_cost=config.max_cost,
+            max_cost=None if is_check() else config.max_cost,  # a check cannot be closed
         )
         self.driver = driver = Driver(pool, clock or ReactorClock())
         self.telemetry = telemetry = Telemetry(crawler, driver)

@@ -116,6 +116,11 @@ def test_response_is_ban(answer, status, passes):
     assert read(status, response_is_ban=lambda request, response: answer).passes is passes
 
 
+def test_answer_that_a_hook_clears_is_not_checked_again():
+    assert read(403, response_is_ban=lambda request, response: False).wanted
+    assert not read(404, response_is_ban=lambda request, response: False).wanted
+
+
 @pytest.mark.parametrize(
     ("answer", "error", "cause"),
     [

@@ -69,6 +69,8 @@ class Checks:
         alone = lease.rings.size == 1 and not (lease.endpoint.rotating or page.policy.tiers)
         if lease.session or alone or not page.repeatable or self._is_confirmed(lease, answer):
             return False
+        if answer.status < 400 and not page.policy.control_requests:  # it may have had its effect
+            return False
         if repeated:
             answers.distrust(answer)
         wait = max(MIN_WAIT, WAIT_MEDIANS * site.latencies[page.renders].median)

@@ -90,7 +90,7 @@ class Evidence:
         """Weigh a failure. Returns whether it may still be the page's own."""
         accusation, proxy, site = Accusation(lease, outcome), lease.proxy, lease.site
         self.outages.missed(lease, outcome)
-        was_told = self._obey_retry_after(accusation, now)
+        was_told = self.obey_retry_after(accusation, now)
         if self._fail_probes(accusation, now) or not lease.is_current(site):
             return False
         if was_told:
@@ -149,10 +149,10 @@ class Evidence:
         """A test of another tier says nothing of the site or the page."""
         accusation = Accusation(lease, outcome)
         if not self._fail_probes(accusation, now):
-            self._obey_retry_after(accusation, now)
+            self.obey_retry_after(accusation, now)
             self.paths.strike(accusation, "it was a test of its tier", now)
 
-    def _obey_retry_after(self, accusation: Accusation, now: float) -> bool:
+    def obey_retry_after(self, accusation: Accusation, now: float) -> bool:
         lease, outcome = accusation
         if outcome.sign is not Sign.THROTTLED or not outcome.retry_after or lease.endpoint.rotating:
             return False

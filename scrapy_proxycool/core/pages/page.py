@@ -91,6 +91,10 @@ class Page:
         if failures := max(failures, self.charged):
             self.trail = Trail(failures=failures, first_serial=1)
 
+    def may_use(self, endpoint: Endpoint) -> bool:
+        tiers = self.policy.tiers
+        return self.kind.matches(endpoint) and not (tiers and endpoint.tags.isdisjoint(tiers))
+
     @property
     def failures(self) -> int:
         return self.trail.failures if self.trail else 0

@@ -49,9 +49,9 @@ def record(lease: Lease, outcome: Outcome, *, suspected: bool) -> None:
 
 def _chance_explains(page: Page, trail: Trail, site: Site, outcome: Outcome) -> bool:
     """Where good pages often fail, a page is not given up on a run of bad luck."""
+    if page.policy.max_attempts < USUAL_ATTEMPTS:  # whoever lowers it would rather give up
+        return False
     if page.charged + 1 >= page.policy.max_attempts:
-        if page.policy.max_attempts < USUAL_ATTEMPTS:  # whoever lowers it would rather give up
-            return False
         # A route that refuses pages which others get is probably banned, and will soon cool.
         routes = (each.route for each in trail.charges.values())
         is_early = any(each and each.suspicion and each.suspicion.strikes for each in routes)

@@ -98,8 +98,10 @@ class Sessions:
                 session.lost = session.lost or f"{session.moved_from} has left the list"
             return None
         route = site.routes.get(proxy.label)
-        if not (proxy.listed and page.kind.matches(proxy.endpoint)):
+        if not proxy.listed:
             why = "has left the list"
+        elif not page.may_use(proxy.endpoint):
+            why = "is not allowed for this request"
         elif proxy.state is State.DISABLED:
             why = "is disabled"
         elif session.settled and failover == "wait":

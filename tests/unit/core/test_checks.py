@@ -54,12 +54,11 @@ def test_liar_is_found_out_and_its_pages_are_fetched_elsewhere(lie, concurrency,
     assert len(bench.sent) <= 70
 
 
-@pytest.mark.parametrize("lie", [ADVERT, NOT_FOUND])
-def test_liar_is_found_out_without_controls(lie):
+def test_false_404_is_found_out_without_controls():
     bench = Bench(6, control_requests=False).warm()
-    lie_through(bench, C, lie)
+    lie_through(bench, C, NOT_FOUND)
     bench.crawl(40, 1)
-    assert wrong(bench) <= (lie is ADVERT)
+    assert wrong(bench) == 0
     assert bench.cooled == [(C, SITE)]
     assert bench.coolings[0].evidence.endswith("; another proxy got a different answer")
 
@@ -271,6 +270,29 @@ def test_other_failures_behind_a_redirect_are_the_hops_own(site, failure):
     bench = Bench(3).warm(SITE, OTHER)
     page, _ = redirected(bench, site)
     assert bench.report(bench.send(page, B), failure) is Verdict.RETRY
+
+
+def test_robots_txt_that_redirects_to_a_refusal_is_forbidden():
+    bench = Bench(1)
+    page = bench.page(is_robots=True)
+    bench.attempt(TO_LOGIN, page=page)
+    page.site, page.url = OTHER, f"http://{OTHER}/robots.txt"
+    assert bench.report(bench.send(page), BANNED) is Verdict.DELIVER
+    assert page.was_refused
+
+
+def test_limit_behind_a_redirect_is_obeyed_and_costs_the_page_nothing():
+    bench = Bench(3).warm()
+    page, _ = redirected(bench)
+    bench.attempt(come_back_in(60), B, page)
+    assert (bench.cooled, page.charged) == ([(B, SITE)], 0)
+
+
+def test_without_control_requests_no_successful_get_is_repeated():
+    bench = Bench(4, control_requests=False).warm()
+    bench.network = lambda lease: ADVERT
+    bench.crawl(8)
+    assert len(bench.sent) == 8
 
 
 def test_restart_honours_retry_after():
