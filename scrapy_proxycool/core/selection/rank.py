@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 BEST_SHARE = 0.27  # a shade over a quarter
 FEWEST_BEST = 14
+HEAD_START = 0.08  # of all pages
 STEEPNESS = 5
 MIN_SHARE = 0.02
 MEMORY = 16  # attempts
@@ -28,11 +29,11 @@ _QUANTILE_STEP = 0.04
 
 
 class Score:
-    __slots__ = ("cost", "credit", "samples")
+    __slots__ = ("cost", "credit", "pages", "samples")
 
     def __init__(self) -> None:
         self.cost = 0.0
-        self.samples = 0
+        self.samples = self.pages = 0
         self.credit = 0.0  # a turn is earned at 1
 
     def add(self, cost: float) -> None:
@@ -56,6 +57,8 @@ class SiteRank:
 
 def measure(lease: Lease) -> None:
     rank, score = lease.site.rank, lease.proxy.score
+    score.pages += 1
+    lease.rings.pages += 1
     cost = math.log(lease.elapsed + NEGLIGIBLE)
     rank.samples = min(rank.samples + 1, 4 * MEMORY)
     rank.baseline += (cost - score.cost - rank.baseline) / rank.samples
@@ -73,6 +76,8 @@ def penalise(lease: Lease) -> None:
 def earns_turn(proxy: Proxy, rank: SiteRank, rings: Rings) -> bool:
     """Give an endpoint its share of one turn, as the ring passes it."""
     score, (lowest, highest) = proxy.score, rings.prices
+    if rings.has_unused and score.pages > rings.pages * max(HEAD_START, 1.5 / len(rings.working)):
+        return False  # it carried the crawl while few were known, so the newly found take over
     cost = score.cost
     if highest > lowest:
         floor = highest / 20  # or anything would be infinitely dearer than a free endpoint

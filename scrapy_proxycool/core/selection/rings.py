@@ -45,6 +45,7 @@ class Rings:
         self.by_standing = [Ring() for _ in Standing]
         self.working = self.by_standing[Standing.WORKING].members
         self.size = 0  # matching endpoints in any state
+        self.pages = 0  # that they have served
         self.prices = (0.0, 0.0)  # the lowest and the highest, of a page of nominal size
         self._registry = registry
         self._random = random

@@ -134,6 +134,15 @@ def test_endpoint_that_often_fails_gets_less():
     assert bench.shares()[A] < 15
 
 
+def test_endpoint_that_carried_the_crawl_alone_rests_once_others_are_found():
+    bench = Bench(3000)
+    bench.warm(labels=[A], rounds=100)
+    working = set(bench.labels[::8])
+    bench.network = lambda lease: SERVED if lease.endpoint.label in working else DEAD
+    assert bench.serves(200)
+    assert bench.shares()[A] < 10
+
+
 def test_one_early_failure_does_not_starve_an_endpoint():
     bench = Bench(3).warm()
     bench.attempt(DEAD, A)
