@@ -65,6 +65,11 @@ class Reply:
     streams: float = 0.0  # seconds that the body takes after that
     genuine: bool = False  # it is the page
     advert: bool = False
+    false_status: bool = False  # the proxy made it up
+
+    @property
+    def is_lie(self):
+        return self.advert or self.false_status
 
     @property
     def may_have_delivered(self):

@@ -92,7 +92,7 @@ class Advert(Liars):
 
 class OddStatus(Liars):
     def draw_lie(self, random):
-        return Reply(random.choice([400, 404, 451, 999]), wait=0.05)
+        return Reply(random.choice([400, 404, 451, 999]), wait=0.05, false_status=True)
 
 
 class TurnsToAdvert(Advert):
