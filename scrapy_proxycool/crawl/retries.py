@@ -57,7 +57,7 @@ class Retries:
         page.response = response or page.response
         obstacle = self._pool.obstacle(page)
         if page.verdict is Verdict.DELIVER or obstacle:
-            is_spent = obstacle and obstacle.reason is Reason.ATTEMPTS and page.charged
+            is_spent = obstacle and obstacle.reason is Reason.ATTEMPTS and page.was_turned_down
             if (outcome.sign is Sign.SERVED and not is_spent) or self.forbidden_robots(page):
                 page.verdict = Verdict.DELIVER  # there is no way left to check it
                 page.response = None  # which would keep its own request, and so the page, alive

@@ -91,7 +91,7 @@ class Checks:
         ]
         if lease.site.answers.is_lie(answer):
             needed = page.policy.max_attempts * lease.site.noise.dilution()
-            return trail.opinions >= needed and not page.charged  # or some exit said otherwise
+            return trail.opinions >= needed and not page.was_turned_down
         if lease.endpoint.rotating:  # any share of its exits may be banned
             return len(same) >= (MAX_OPINIONS if answer.status < 400 else 1)
         return trail.opinions >= MAX_OPINIONS or any(each.proxy is not lease.proxy for each in same)

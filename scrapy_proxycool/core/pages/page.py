@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..endpoint import Endpoint
 from ..outcome import Attempt, Outcome
 from ..policy import Policy
+from ..states import Cause
 
 if TYPE_CHECKING:
     from ..health.suspicion import Accusation
@@ -103,6 +104,12 @@ class Page:
     def was_refused(self) -> bool:
         """Whether a robots.txt has been forbidden to those who could ask for it."""
         return bool(self.trail and self.trail.refused_by)
+
+    @property
+    def was_turned_down(self) -> bool:
+        """Whether the site has refused it outright, besides any answers that were only doubted."""
+        answered = sum(each.cause is Cause.DESTINATION_HTTP for each in self.attempts)
+        return answered > (self.trail.opinions if self.trail else 0)
 
     @property
     def charged(self) -> int:

@@ -97,7 +97,7 @@ def obstacle(page: Page) -> GiveUp | None:
         message = "the request may have been delivered; set retry_unsafe to send it again"
         return GiveUp(Reason.ATTEMPTS, message)
     keeps_being_lied_to = page.trail and page.trail.opinions > 2 * policy.max_attempts
-    if page.charged >= policy.max_attempts or (page.charged and keeps_being_lied_to):
+    if page.charged >= policy.max_attempts or (keeps_being_lied_to and page.was_turned_down):
         return exhausted(page)
     if page.trail and page.trail.held_for > policy.max_wait:
         return GiveUp(Reason.WAIT, f"it was told to wait for over max_wait ({policy.max_wait:g}s)")
