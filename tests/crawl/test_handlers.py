@@ -132,7 +132,9 @@ def test_squid_and_tinyproxy_with_one_sites_port_closed(proxycool_lab, tmp_path,
     assert sorted(item["url"] for item in served(crawl)) == sorted(wanted)
     assert len({item["provenance"]["endpoint"] for item in served(crawl)}) == 2
     assert {item["error"] for item in failed(crawl)} == {"WaitExpired"}
-    assert {each.scope for each in cooled(crawl)} == {"site"}
+    # A route to the dead site may cool first, if one proxy reports long before the other.
+    assert {each.site for each in cooled(crawl)} == {"127.0.0.2"}
+    assert "site" in {each.scope for each in cooled(crawl)}
 
 
 @both_schemes

@@ -26,7 +26,7 @@ def test_start_is_refused(lab, settings, reason):
 def test_request_that_misses_the_hook_cannot_leave(lab, setup, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     schemes = ("http", "https")
-    usual = [lab.url(f"/usual/{scheme}", scheme=scheme) for scheme in schemes]
+    usual = [lab.url(f"/{scheme}/usual", scheme=scheme) for scheme in schemes]
     detours = [lab.url(f"/{way}", scheme=s) for way in ("early", "own", "copy") for s in schemes]
     settings = {**SETUPS[setup], "DOWNLOADER": "bypasses.Detours"}
     crawl = lab.crawl(Pages, settings, urls=usual + detours, meta=META)
@@ -35,7 +35,7 @@ def test_request_that_misses_the_hook_cannot_leave(lab, setup, monkeypatch):
         detours, "CannotCarry"
     )
     assert all("without being given its proxy" in item["message"] for item in failed(crawl))
-    assert sorted(hit.path for hit in lab.hits) == ["/usual/http", "/usual/https"]
+    assert sorted(hit.path for hit in lab.hits) == ["/http/usual", "/https/usual"]
     assert crawl.transitions == []
 
 

@@ -47,7 +47,7 @@ class Patience:
         self.served_at = -math.inf
         self._latest: tuple[Site, Outcome] | None = None
         self._refused_logins_since: float | None = None
-        self._is_over = False
+        self._is_over = self._has_told_of_exits = False
         self._crawl_alarm = math.inf
         self._alarms: list[tuple[float, int, Lane]] = []
         self._order = itertools.count()
@@ -115,7 +115,8 @@ class Patience:
         site, lack, policy = self._registry.site(pages[0].site), lane.block.lack, pages[0].policy
         # What it waits for can change without the lane's knowing, so it is looked at now and then.
         due = now + min(max(policy.max_wait, RECHECK), policy.cooldown)
-        if lack is Lack.OWN_EXIT and stall.is_news("exit") and self.crawl.is_news("exit"):
+        if lack is Lack.OWN_EXIT and not self._has_told_of_exits:
+            self._has_told_of_exits = True
             self._events.append(Notice(_NO_EXIT.format(site=site.site)))
         if lack.is_queueing:
             self._set_alarm(lane, due)
