@@ -89,12 +89,15 @@ class Checks:
             for each in trail.accusations
             if each.lease.answer and each.lease.answer.digest == answer.digest
         ]
+        has_second_witness = any(each.proxy is not lease.proxy for each in same)
         if lease.site.answers.is_lie(answer):
+            if not (has_second_witness or lease.endpoint.rotating):  # a liar may be all that is up
+                return False
             needed = page.policy.max_attempts * lease.site.noise.dilution()
             return trail.opinions >= needed and not page.was_turned_down
         if lease.endpoint.rotating:  # any share of its exits may be banned
             return len(same) >= (MAX_OPINIONS if answer.status < 400 else 1)
-        return trail.opinions >= MAX_OPINIONS or any(each.proxy is not lease.proxy for each in same)
+        return trail.opinions >= MAX_OPINIONS or has_second_witness
 
     def vouch(self, lease: Lease, now: float) -> None:
         """The route has served an ordinary page, so what it answered before was genuine."""

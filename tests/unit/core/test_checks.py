@@ -54,6 +54,22 @@ def test_liar_is_found_out_and_its_pages_are_fetched_elsewhere(lie, concurrency,
     assert len(bench.sent) <= 70
 
 
+def test_liar_cannot_confirm_itself_while_the_others_are_down():
+    bench = Bench(4).warm()
+    lie_through(bench, C, ADVERT)
+    bench.crawl(20, 1)
+    back_at, fooled = bench.now + 60, wrong(bench)
+
+    def blackout(lease):
+        if lease.endpoint.label == C:
+            return ADVERT
+        return DEAD if bench.now < back_at else SERVED
+
+    bench.network = blackout
+    assert bench.serves(30)
+    assert wrong(bench) == fooled
+
+
 def test_false_404_is_found_out_without_controls():
     bench = Bench(6, control_requests=False).warm()
     lie_through(bench, C, NOT_FOUND)
