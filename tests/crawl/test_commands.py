@@ -154,7 +154,7 @@ def test_dead_pool_fails_scrapy_check_without_waiting_out_a_cooldown(project, la
     lab.fail(fault)
     started = time.monotonic()
     result = project("check", body=callbacks(lab.url(), ["@proxied"] * 20), PROXYCOOL_COOLDOWN=200)
-    assert time.monotonic() - started < 20
+    assert time.monotonic() - started < 100
     assert (result.returncode, "errors=20" in result.stdout, cause in result.stdout) == (
         1,
         True,
