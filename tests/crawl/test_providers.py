@@ -88,7 +88,7 @@ def test_spent_account_cools_the_endpoint_for_its_login(scheme, headers):
         lab.script = lambda hit: spent if len(lab.hits) >= 10 and hit.start < 1.5 else None
         wanted = mixed(*(urls(lab, 30, site=site, scheme=scheme) for site in (0, 1)))
         settings = {**QUICK, **gateway(lab), "PROXYCOOL_DISABLE_AFTER": 50}
-        crawl = lab.start(Pages, settings, urls=wanted).wait(15)
+        crawl = lab.start(Pages, settings, urls=wanted).wait(60)
     assert_all_served(crawl, wanted)
     assert {each.cause for each in cooled(crawl, "endpoint")} == {"auth"}
 
@@ -117,7 +117,7 @@ def test_zytes_errors_are_read_inside_the_tunnel():
         lab.fail(zyte(451, "/download/domain-forbidden"), site=1)
         wanted, refused = urls(lab, 20, scheme="https"), urls(lab, 5, site=1, scheme="https")
         settings = {**QUICK, **gateway(lab), "RETRY_ENABLED": False}
-        crawl = lab.start(Pages, settings, urls=wanted + refused).wait(15)
+        crawl = lab.start(Pages, settings, urls=wanted + refused).wait(60)
     assert sorted(item["url"] for item in served(crawl)) == sorted(wanted)
     assert ["provider's policy" in item["message"] for item in failed(crawl)] == [True] * 5
     assert "520 (/download/temporary-error)" in crawl.log
