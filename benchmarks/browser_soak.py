@@ -9,7 +9,10 @@ from pathlib import Path
 from random import Random
 from statistics import median
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
+
 from browser_soak_spider import BrowserSoak
+from browser_spiders import HANDLER, QUIET
 
 from scrapy_proxycool.testing import Fault, Lab
 from scrapy_proxycool.testing.lab import PASSWORD
@@ -19,15 +22,6 @@ EPISODE = 10.0  # seconds for which a proxy keeps one mood
 SECONDS_PER_PAGE = 5  # only to end a crawl that hangs
 GROWTH = 1.1
 
-HANDLER = "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"
-# Keeps the browser's own traffic on this machine.
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-first-run",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
-]
 PAGE = "<title></title><img src=/picture><script>document.title = location.search</script>"
 FAULTS = [
     Fault.reset(),
