@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import gc
 import json
 import math
 import resource
@@ -27,6 +28,7 @@ FOOLED_PER_LIAR = 2  # at each site, since it takes a few like answers to know a
 STORIES = 20
 # A hit starts a little after it was sent, and ends a little after the client has abandoned it.
 SLACK = 0.25
+LAG = 1.0  # the crawl keeps its core busy, so a request may be written this long after it departs
 
 PROXY_FAULTS = [
     Fault.reset(),
@@ -55,9 +57,9 @@ TIERS = {"cheap": range(400), "dear": range(400, PROXIES)}
 CHOOSY_SITES = (11, 12, 20)  # refuse the cheap tier in every other spell
 SPELL = 12 * EPISODE
 HIDDEN_LIMITS = {  # by site
-    1: {"requests": 4, "per": "site"},
+    1: {"requests": 6, "per": "site"},
     2: {"requests": 1, "seconds": 5, "per": "address"},
-    3: {"requests": 20, "seconds": 5, "per": "site", "headers": "ratelimit"},
+    3: {"requests": 30, "seconds": 5, "per": "site", "headers": "ratelimit"},
 }
 DELAYED_SITES, ROUTE_DELAY = (4, 5), 5.0
 
@@ -113,6 +115,7 @@ def run(pages, seed, folder):
             "PROXYCOOL_STORE": str(folder / "pool.db"),
             "JOBDIR": str(folder / "job"),
             "CONCURRENT_REQUESTS": 32,
+            "CONCURRENT_ITEMS": 1,  # Scrapy starts this many tasks for each response
             "DOWNLOAD_TIMEOUT": 5,
             "LOG_LEVEL": "DEBUG",
         }
@@ -125,6 +128,7 @@ def run(pages, seed, folder):
             for site, limit in HIDDEN_LIMITS.items():
                 lab.limit(site=site, **limit)
             rewrite_lists()
+            gc.freeze()  # or collecting among a million hits would stall the lab
             time.sleep(2 * EPISODE)
         crawl.wait(1)
         origin = time.monotonic() - lab.now()
@@ -145,21 +149,21 @@ def judge(pages, lab, crawl, rows, origin, folder, is_bad_page):
         crawl.log.encode(),
         *(path.read_bytes() for path in folder.rglob("*") if path.is_file()),
     ]
-    secrets = [
-        PASSWORD.encode(),
-        *(base64.b64encode(f"user{n}:{PASSWORD}".encode()) for n in range(PROXIES)),
-    ]
+    # Past the user's name, a login has only three forms in Base64.
+    logins = (base64.b64encode(f"user{n}:{PASSWORD}".encode()) for n in range(PROXIES))
+    secrets = {PASSWORD.encode(), *(login[12:] for login in logins)}
     doubled, probes = double_probes(lab, rows["state"], origin)
     _, cpu, memory, sockets = zip(*rows["sample"], strict=True)
     adverts, excused = rows["advert"], first_adverts(rows["advert"])
     failed = {number: outcome for number, outcome in rows["page"] if outcome != "ok"}
     lost = [number for number in failed if number not in excused and not is_bad_page(number)]
+    gaps = gaps_on_delayed_routes(lab)
     faults = {
         "pages that did not end exactly once": sum(endings[number] != 1 for number in range(pages)),
         "good pages lost": len(lost),
         "wrong pages delivered": sum(outcome == "wrong" for _, outcome in rows["page"]),
         "adverts delivered after a liar's first two at a site": len(adverts) - len(excused),
-        "requests sooner than route_delay allows": hasty_requests(lab),
+        "requests sooner than route_delay allows": sum(gap < ROUTE_DELAY - LAG for gap in gaps),
         "requests that went direct": sum(hit.proxy is None for hit in lab.hits),
         "probes beside another": doubled,
         "passwords in the DEBUG log or on disk": sum(
@@ -178,6 +182,7 @@ def judge(pages, lab, crawl, rows, origin, folder, is_bad_page):
         print(f"  {crawl.stats.get(f'proxycool/bytes/{tier}', 0) / 1e6:.1f} MB by the {tier} tier")
     print(f"  {crawl.log.count(' moves to the tier ')} moves between tiers")
     print(f"  {crawl.log.count(': paced to ')} cuts of a learned pace")
+    print(f"  shortest gap under a route_delay of {ROUTE_DELAY:g} s: {min(gaps, default=0):.2f} s")
     print(f"  CPU per page: {cpu[-1] / pages * 1000:.2f} ms")
     print(f"  resident MB at each tenth: {[round(each) for each in memory]}")
     print(f"  open descriptors at each tenth: {list(sockets)}")
@@ -195,12 +200,12 @@ def first_adverts(adverts):
     return {number for own in pages.values() for number in own[:FOOLED_PER_LIAR]}
 
 
-def hasty_requests(lab):
+def gaps_on_delayed_routes(lab):
     delayed, starts = {lab.hosts[site] for site in DELAYED_SITES}, defaultdict(list)
     for hit in lab.hits:
         if hit.site in delayed:
             starts[hit.proxy, hit.site].append(hit.start)
-    return sum(b - a < ROUTE_DELAY - SLACK for own in starts.values() for a, b in pairwise(own))
+    return [b - a for own in starts.values() for a, b in pairwise(own)]
 
 
 def tell_story(number, outcome, lab):

@@ -10,7 +10,7 @@ from footprint import open_descriptors, resident_megabytes
 from scrapy_proxycool import provenance, signals
 
 ADVERT = b"<html><title>Buy more proxies</title></html>"
-LANES = 64  # chains of pages, each of which asks for its next when one ends
+LANES = 4999  # chains of pages, each of which asks for its next when one ends
 
 
 class Soak(scrapy.Spider):
@@ -21,7 +21,7 @@ class Soak(scrapy.Spider):
         self.crawler.signals.connect(self.changed, signals.state_changed)
         self.done = 0
         self.cpu = time.process_time()
-        for number in range(LANES):
+        for number in range(min(LANES, self.pages)):
             yield self.page(number)
 
     def site_of(self, number):

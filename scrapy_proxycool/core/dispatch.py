@@ -85,6 +85,7 @@ class Dispatch:
         self._join(page, site, now)
         if page.trail:
             retry.refund(page, site)
+            retry.seek_second_witness(page, now)
             if self.holds.hold(page, site, now):
                 return None
         else:

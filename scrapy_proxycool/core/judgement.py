@@ -8,6 +8,7 @@ from .dispatch import Dispatch
 from .events import Judged, PoolEvent, Verdict
 from .health.answers import Withheld
 from .health.checks import Checks, doubt_of
+from .health.suspects import SILENT, has_credit
 from .health.suspicion import Accusation
 from .outcome import ANSWERED, Answer, Outcome, Quota, Sign
 from .pages import retry
@@ -19,6 +20,16 @@ from .states import Cause
 
 FIRST_PAGE_TRIES = 32
 _REFUSALS = (Sign.REFUSED, Sign.THROTTLED)
+
+
+def _may_be_block_page(hop: Lease, origin: Lease) -> bool:
+    """A host that serves pages of its own may just be refusing this route, so others try first."""
+    if hop.site is origin.site or not hop.site.has_pages:
+        return True
+    earlier = retry.trail_of(hop.page).accusations
+    return (
+        sum(each.lease.url == hop.url for each in earlier) + 1 >= hop.page.policy.failure_threshold
+    )
 
 
 class Judgement:
@@ -47,6 +58,8 @@ class Judgement:
         if sign in ANSWERED:
             self._evidence.answered(lease)
             self._registry.answered(lease, now)
+        elif sign is Sign.UNREACHABLE or sign in SILENT:
+            self._registry.unanswered(lease)
         if quota:
             self._admission.paces.read_quota(lease, quota, now)
 
@@ -89,14 +102,19 @@ class Judgement:
         if origin := lease.page.redirected_by:
             self._blocked_by_redirect(origin, lease, outcome, now)
             return
-        is_first = not retry.trail_of(lease.page).failures
         if lease.answer:
             lease.site.answers.distrust(lease.answer)
-        retry.record(
-            lease, outcome, suspected=self._evidence.paths.reported(lease, outcome, is_first, now)
-        )
-        if lease.session:
-            self._admission.sessions.failed(lease.session, lease, outcome)
+        retry.record(lease, outcome, suspected=self._was_blocked(lease, outcome, now))
+
+    def _was_blocked(self, lease: Lease, outcome: Outcome, now: float) -> bool:
+        """What passed for a success was a block. Returns whether the page may be the cause."""
+        counts = not lease.page.failures
+        if session := lease.session:
+            self._admission.sessions.retract(session, lease)
+            self._admission.sessions.failed(session, lease, outcome)
+            # A page accuses once, unless that is the only way for its session to move.
+            counts |= lease.is_pinned and lease.page.policy.session_failover == "move"
+        return self._evidence.paths.reported(lease, outcome, counts, now)
 
     def close(self, now: float) -> None:
         for site in list(self._registry.sites.values()):
@@ -136,7 +154,7 @@ class Judgement:
             site.answers.accept(lease, answer, now)
             if answer.odd and 300 <= answer.status < 400 and page.repeatable:
                 page.redirected_by = page.redirected_by or lease
-        if is_ordinary and site.answers.withheld:
+        if is_ordinary and (site.answers.withheld or site.answers.unchecked):
             self.checks.vouch(lease, now)
         if lease.session:
             admission.sessions.served(lease.session, lease)
@@ -151,7 +169,7 @@ class Judgement:
         page, site, admission = lease.page, lease.site, self._admission
         trail = retry.trail_of(page)
         origin = None if page.is_robots else page.redirected_by
-        if origin and outcome.sign in _REFUSALS and (site is origin.site or not site.servers):
+        if origin and outcome.sign in _REFUSALS and _may_be_block_page(lease, origin):
             return self._blocked_by_redirect(origin, lease, outcome, now)
 
         if outcome.sign is Sign.DENIED and outcome.cause is not Cause.AUTH and site.servers:
@@ -203,6 +221,8 @@ class Judgement:
             is_limit = self._admission.paces.refused(hop, outcome, self._registry.serial, now)
             is_limit |= self._evidence.obey_retry_after(Accusation(hop, outcome), now)
             trail.throttled += 1
+        if origin.session and not is_limit:  # its retry will go the same way, and so show nothing
+            self._was_blocked(origin, outcome, now)
         retry.record(origin, outcome, suspected=not is_limit)
         hop.page.redirected_by = None
         return Verdict.RESTART
@@ -218,7 +238,7 @@ class Judgement:
             self._admission.paces.accepted(lease, now)
             self._served(lease, now, is_ordinary=True)
         elif is_served or outcome.sign is Sign.NOTHING:
-            if not checks_route and not lease.is_stale:
+            if not (checks_route or lease.is_stale) and has_credit(lease):
                 site.answers.drop_control()  # it is no longer a page that can be relied on
         else:
             self._failed(lease, outcome, now)
@@ -234,6 +254,8 @@ class Judgement:
             trail.accusations.append(Accusation(lease, outcome))
             trail.opinions += 1
             retry.record(lease, outcome, suspected=False)
+            if lease.session:
+                self._admission.sessions.failed(lease.session, lease, outcome)
             if lease.site.tier and self._admission.tiers.failed(lease, outcome, now):
                 self._evidence.outages.forget(lease.site)
         self._dispatch.room.stir(lease.site)

@@ -91,6 +91,7 @@ class Proxy(Breaker):
         "proven",
         "refused_logins",
         "score",
+        "throttled_at",
     )
     label: str
 
@@ -110,6 +111,7 @@ class Proxy(Breaker):
         self.last_answer = (0, "")  # digest and URL, kept by health.answers
         self.score = Score()
         self.pace: AccountPace | None = None
+        self.throttled_at: str | None = None  # the site of its last 429, until its next success
 
     @property
     def standing(self) -> Standing | None:
@@ -148,7 +150,8 @@ class Site(Breaker):
         "answers",
         "closed_routes",
         "doubt",
-        "has_answered",
+        "has_pages",
+        "heard",
         "in_use",
         "last_served",
         "latencies",
@@ -170,7 +173,8 @@ class Site(Breaker):
         self.closed_routes: set[str] = set()
         self.leases: dict[Lease, None] = {}
         self.in_use: dict[str, int] = {}  # leases by endpoint
-        self.has_answered = False
+        self.has_pages = False  # it has served something other than robots.txt
+        self.heard = 0  # its answers, less its silences through endpoints that work
         self.last_served = 0
         self.servers: dict[Proxy, int] = {}  # those that served it lately, the latest last
         self.latencies = (Latency(), Latency())  # of plain requests, and of a browser's
@@ -189,6 +193,11 @@ class Site(Breaker):
         if route is not None:
             return route.has_served
         return proxy in self.servers or (proxy.has_served and len(self.servers) >= RECENT_SERVERS)
+
+    @property
+    def has_answered(self) -> bool:
+        """A proxy's own error may pass for the site's, so a stray one does not count."""
+        return bool(self.servers) or self.heard > 0
 
     @property
     def awaits_verdict(self) -> bool:

@@ -15,6 +15,7 @@ from ..core.outcome import ERROR_STATUSES, Sign
 from ..core.pool import Pool
 from ..errors import AttemptsExhausted, CannotCarry, ProxyCoolError, SessionLost, WaitExpired
 from .record import CrawlPage, Records
+from .redirects import BlockPages
 from .robots import RobotsGuard
 from .telemetry import Telemetry
 
@@ -40,6 +41,7 @@ class Retries:
     ) -> None:
         self._pool, self._records, self._classifier = pool, records, classifier
         self._robots, self._telemetry = robots, telemetry
+        self._block_pages = BlockPages(crawler)
         self._scrapy_statuses = {int(code) for code in crawler.settings.getlist("RETRY_HTTP_CODES")}
 
     def after(self, request: Request, page: CrawlPage, response: Response | None) -> Request | None:
@@ -49,6 +51,8 @@ class Retries:
         if outcome.sign is Sign.SERVED and page.verdict is Verdict.DELIVER:
             self._deliver(request, page, response)
             return None
+        if outcome.sign in (Sign.REFUSED, Sign.THROTTLED):
+            self._block_pages.refused(request)
         is_scrapys = passes and outcome.sign is not Sign.SERVED
         if is_scrapys and (wanted or not response or not self._takes_over(request, page, response)):
             self._pass_on(request, page, response, wanted=wanted)
@@ -58,7 +62,8 @@ class Retries:
         obstacle = self._pool.obstacle(page)
         if page.verdict is Verdict.DELIVER or obstacle:
             is_spent = obstacle and obstacle.reason is Reason.ATTEMPTS and page.was_turned_down
-            if (outcome.sign is Sign.SERVED and not is_spent) or self.forbidden_robots(page):
+            is_unchecked = outcome.sign is Sign.SERVED and page.repeatable and not is_spent
+            if is_unchecked or self.forbidden_robots(page):
                 page.verdict = Verdict.DELIVER  # there is no way left to check it
                 page.response = None  # which would keep its own request, and so the page, alive
                 self._records.save(page, request)
@@ -70,6 +75,7 @@ class Retries:
 
     def restart(self, request: Request, page: CrawlPage) -> Request:
         """The request as it was before any redirect that may have led to a block page."""
+        self._block_pages.refused(request)
         if page.origin:
             request, page.origin = page.origin, None
             request.dont_filter = True  # or its redirect, if it is a true one, would be a duplicate
@@ -86,6 +92,8 @@ class Retries:
         redirects = response is not None and 300 <= response.status < 400
         if redirects and page.redirected_by is page.lease:
             page.origin = request.copy()
+        elif not redirects:
+            self._block_pages.served(request)
         self._records.save(page, request, keep=redirects)
 
     def _takes_over(self, request: Request, page: CrawlPage, response: Response) -> bool:

@@ -59,8 +59,6 @@ def no_page_is_lost_or_wrong(trace, ideal):
         if (ending := endings.get(page)) is None:
             yield f"{page.url} never came"
             continue
-        if page.session and replies and replies[-1].is_lie:
-            continue  # a documented limit: the answers that a session gets are not checked
         adverts = [v for v in visits[page] if v.reply.advert and v.reply.body == ending.body]
         if adverts and fooled[adverts[-1].proxy] < FOOLED_PER_LIAR:
             fooled[adverts[-1].proxy] += 1

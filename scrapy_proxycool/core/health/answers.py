@@ -41,19 +41,33 @@ class Withheld:
     repeated: bool
     awaits: int  # the latest attempt that had been sent when it came
     deadline: float
+    has_waited: bool = False  # it has been given longer, once
 
 
 class Answers:
-    __slots__ = ("_digests", "_lies", "_recent", "checking", "control", "controlled", "withheld")
+    __slots__ = (
+        "_digests",
+        "_lies",
+        "_recent",
+        "_spare",
+        "checking",
+        "control",
+        "controlled",
+        "unchecked",
+        "withheld",
+    )
 
     def __init__(self) -> None:
-        self._recent: deque[tuple[int, str]] = deque(maxlen=RECENT)  # status and URL
+        # Status and URL, and the endpoint if there is nothing but its word for the answer.
+        self._recent: deque[tuple[int, str, str | None]] = deque(maxlen=RECENT)
         self._digests: deque[int] = deque(maxlen=RECENT)
         self._lies: tuple[int, ...] = ()
         self.control: Control | None = None
+        self._spare: Control | None = None  # the one before, in case this proves to be a lie
         self.withheld: dict[str, list[Withheld]] = {}  # by endpoint
         self.checking: set[str] = set()  # endpoints that take no more pages meanwhile
         self.controlled: set[str] = set()  # those of them for which a control is on its way
+        self.unchecked: deque[str] = deque(maxlen=RECENT)  # whose latest answer was taken on trust
 
     def is_repeated(self, lease: Lease, answer: Answer) -> bool:
         """Whether some other URL got this very answer, here or from this endpoint anywhere."""
@@ -63,22 +77,29 @@ class Answers:
             return True
         if digest in self._digests:
             pairs = zip(self._digests, self._recent, strict=True)
-            return any(each == digest and url != lease.url for each, (_, url) in pairs)
+            return any(each == digest and url != lease.url for each, (_, url, _) in pairs)
         others = (each for route in self.withheld.values() for each in route)
         return digest in self._lies or (
             bool(self.withheld) and any(each.answer.digest == digest for each in others)
         )
 
-    def is_usual(self, answer: Answer, repeated: bool) -> bool:
+    def is_usual(self, answer: Answer, repeated: bool, label: str) -> bool:
         """Whether nearly all pages get this answer, or half get a redirect of their own."""
         if len(self._digests) < USUAL_AFTER or self.is_lie(answer):
             return False
         if answer.status < 400 and not repeated:
-            return 2 * sum(status == answer.status for status, _ in self._recent) >= RECENT
-        return self._digests.count(answer.digest) >= USUAL_SHARE * len(self._digests)
+            return 2 * sum(status == answer.status for status, *_ in self._recent) >= RECENT
+        is_common = self._digests.count(answer.digest) >= USUAL_SHARE * len(self._digests)
+        return is_common and self._is_seconded(answer, label)
 
-    def is_familiar(self, answer: Answer) -> bool:
-        return self._digests.count(answer.digest) >= FAMILIAR_AFTER and not self.is_lie(answer)
+    def is_familiar(self, answer: Answer, label: str) -> bool:
+        is_common = self._digests.count(answer.digest) >= FAMILIAR_AFTER
+        return is_common and not self.is_lie(answer) and self._is_seconded(answer, label)
+
+    def _is_seconded(self, answer: Answer, label: str) -> bool:
+        """No endpoint can make an answer normal by its own word alone."""
+        pairs = zip(self._digests, self._recent, strict=True)
+        return any(each == answer.digest and giver != label for each, (_, _, giver) in pairs)
 
     def is_lie(self, answer: Answer) -> bool:
         return answer.digest in self._lies
@@ -92,8 +113,9 @@ class Answers:
         return min(round(threshold * dilution), MAX_WITHHELD)
 
     def accept(self, lease: Lease, answer: Answer, now: float) -> None:
+        is_borne_out = lease.is_checked or lease.endpoint.rotating
         self._digests.append(answer.digest)
-        self._recent.append((answer.status, lease.url))
+        self._recent.append((answer.status, lease.url, None if is_borne_out else lease.proxy.label))
         page = lease.page
         if (
             (self.control is None or now - self.control.taken_at > CONTROL_AGE)
@@ -104,15 +126,19 @@ class Answers:
             # A site may well serve robots.txt to those that it bans.
             and not (page.is_robots or lease.session or self.is_lie(answer))
         ):
+            if self.control and self.control.digest != answer.digest:
+                self._spare = self.control
             replica = page.replicate()
             self.control = Control(lease.url, page.kind, replica, answer.digest, now)
 
     def drop_control(self) -> None:
-        self.control = None
+        self.control = self._spare = None
 
     def distrust(self, answer: Answer) -> None:
+        if self._spare and self._spare.digest == answer.digest:
+            self._spare = None
         if self.control and self.control.digest == answer.digest:
-            self.control = None
+            self.control, self._spare = self._spare, None
 
     def expose(self, answer: Answer) -> None:
         self.distrust(answer)

@@ -2,13 +2,14 @@
 
 It is genuine once the same route gives a later request an ordinary page, which costs nothing where
 there is traffic. Otherwise the route is asked for a control page, or the page is asked for
-elsewhere.
+elsewhere. A page that cannot go elsewhere keeps its answer, unless the route is caught lying.
 """
 
 from __future__ import annotations
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from ..events import Verdict
 from ..outcome import Answer, Outcome, Sign
 from ..pages.lease import Lease
 from ..pages.page import Purpose
-from ..records import Site
+from ..records import Proxy, Site
 from ..states import Cause, Phase
 from .answers import Withheld
 from .evidence import Evidence
@@ -24,6 +25,7 @@ from .registry import Registry
 
 WAIT_MEDIANS = 2  # for a page that vouches for the route
 MIN_WAIT = 0.25
+QUEUED_WAIT = 30.0  # more, where pages are waiting their turn
 MAX_OPINIONS = 3
 
 
@@ -37,6 +39,17 @@ def doubt_of(outcome: Outcome, answer: Answer) -> Outcome:
     return replace(
         outcome, sign=Sign.REFUSED, cause=Cause.DESTINATION_HTTP, phase=phase, evidence=evidence
     )
+
+
+def _can_go_elsewhere(lease: Lease) -> bool:
+    return lease.page.repeatable and not lease.is_pinned
+
+
+def _are_enough(witnesses: set[Proxy], lease: Lease) -> bool:
+    """Lists are full of proxies that tell the same lie, so two will do only if one has served."""
+    if len(witnesses) > 1 and any(proxy.has_served for proxy in witnesses):
+        return True
+    return len(witnesses) >= max(2, min(MAX_OPINIONS + 1, lease.rings.size))
 
 
 class Checks:
@@ -63,16 +76,20 @@ class Checks:
     def withholds(self, lease: Lease, outcome: Outcome, answer: Answer, now: float) -> bool:
         page, site, answers = lease.page, lease.site, lease.site.answers
         repeated = answers.is_repeated(lease, answer)
-        if not (answer.odd or repeated) or answers.is_usual(answer, repeated):
+        if not (answer.odd or repeated) or answers.is_usual(answer, repeated, lease.proxy.label):
             return False
-        # A session's answers are its own, and with one endpoint there is nobody to compare with.
+        # With one endpoint there is nobody to compare with.
         alone = lease.rings.size == 1 and not (lease.endpoint.rotating or page.policy.tiers)
-        if lease.session or alone or not page.repeatable or self._is_confirmed(lease, answer):
+        if alone or self._is_confirmed(lease, answer):
             return False
         if answer.status < 400 and not page.policy.control_requests:  # it may have had its effect
             return False
         if repeated:
             answers.distrust(answer)
+        if (lease.session or not page.repeatable) and answer.status < 400 and not repeated:
+            return False  # logins and forms redirect all the time
+        if not (_can_go_elsewhere(lease) or answers.control or answers.is_lie(answer)):
+            return False
         wait = max(MIN_WAIT, WAIT_MEDIANS * site.latencies[page.renders].median)
         held = Withheld(lease, outcome, answer, repeated, self._registry.serial, now + wait)
         answers.withheld.setdefault(lease.proxy.label, []).append(held)
@@ -89,20 +106,23 @@ class Checks:
             for each in trail.accusations
             if each.lease.answer and each.lease.answer.digest == answer.digest
         ]
-        has_second_witness = any(each.proxy is not lease.proxy for each in same)
+        has_witnesses = _are_enough({each.proxy for each in (*same, lease)}, lease)
         if lease.site.answers.is_lie(answer):
-            if not (has_second_witness or lease.endpoint.rotating):  # a liar may be all that is up
+            if not (has_witnesses or lease.endpoint.rotating):  # liars may be all that is up
                 return False
             needed = page.policy.max_attempts * lease.site.noise.dilution()
             return trail.opinions >= needed and not page.was_turned_down
         if lease.endpoint.rotating:  # any share of its exits may be banned
             return len(same) >= (MAX_OPINIONS if answer.status < 400 else 1)
-        return trail.opinions >= MAX_OPINIONS or has_second_witness
+        return trail.opinions >= MAX_OPINIONS or has_witnesses
 
     def vouch(self, lease: Lease, now: float) -> None:
         """The route has served an ordinary page, so what it answered before was genuine."""
-        if not lease.endpoint.rotating:
-            self._settle(lease.site, lease.proxy.label, Verdict.DELIVER, now, before=lease.serial)
+        answers, label = lease.site.answers, lease.proxy.label
+        if label in answers.unchecked:
+            answers.unchecked.remove(label)
+        if label in answers.withheld and not lease.endpoint.rotating:
+            self._bear_out(lease.site, label, now, before=lease.serial)
 
     def control_ended(self, lease: Lease, answer: Answer | None, now: float) -> None:
         """A control request has shown what the route makes of a page that others get."""
@@ -119,7 +139,7 @@ class Checks:
                 break
         else:
             if answer:
-                self._settle(site, label, Verdict.DELIVER, now)
+                self._bear_out(site, label, now)
         self._settle(site, label, Verdict.RETRY, now)
 
     def abandon(self, site: Site, label: str, now: float) -> None:
@@ -148,6 +168,12 @@ class Checks:
         threshold = lease.page.policy.failure_threshold
         is_run = len(withheld) >= answers.unlikely_run(withheld[-1].answer, threshold)
         can_be_vouched = site.leases and not lease.endpoint.rotating
+        is_queued = any(stall.demand > stall.in_flight for stall in site.stalls.values())
+        if is_queued and answers.control and not lease.endpoint.rotating:
+            can_be_vouched = True
+            if now >= first.deadline and not first.has_waited:
+                first.deadline, first.has_waited = now + QUEUED_WAIT, True
+                heapq.heappush(self._deadlines, (first.deadline, next(self._order), site))
         if is_run or not can_be_vouched or (now >= first.deadline and label not in site.in_use):
             self._check(site, label, withheld, is_run and not lease.endpoint.rotating, now)
 
@@ -160,8 +186,12 @@ class Checks:
             return
         # These are not worth a request of their own.
         plain_redirect = answer.status < 400 and not first.repeated and not lease.probed
-        trusted = site.has_served_through(lease.proxy) or lease.endpoint.rotating
-        if not is_run and (plain_redirect or (trusted and answers.is_familiar(answer))):
+        trusted = lease.endpoint.rotating or (
+            site.has_served_through(lease.proxy) and label not in answers.unchecked
+        )
+        if not is_run and (plain_redirect or (trusted and answers.is_familiar(answer, label))):
+            if not plain_redirect and label not in answers.unchecked:
+                answers.unchecked.append(label)
             self._settle(site, label, Verdict.DELIVER, now, before=lease.serial + 1)
         elif control and control.digest != answer.digest and not lease.endpoint.rotating:
             answers.checking.add(label)
@@ -171,7 +201,7 @@ class Checks:
         elif self._awaits_others(site, first):
             answers.checking.update([label] if is_run else ())
         elif not (control or lease.endpoint.rotating or answers.is_lie(answer)) and self._all_agree(
-            site, answer
+            site, first
         ):
             for other in [each for each in answers.withheld if self._gave(site, each, answer)]:
                 answers.checking.discard(other)
@@ -184,15 +214,22 @@ class Checks:
         out = (each for each in site.leases if each.page.purpose is Purpose.WORK)
         return not site.answers.control and any(0 < each.serial <= held.awaits for each in out)
 
-    def _all_agree(self, site: Site, answer: Answer) -> bool:
-        agreeing = sum(self._gave(site, label, answer) for label in site.answers.withheld)
-        return agreeing + site.answers.is_familiar(answer) > 1
+    def _all_agree(self, site: Site, held: Withheld) -> bool:
+        answers, lease = site.answers, held.lease
+        firsts = (route[0] for route in answers.withheld.values())
+        agreeing = {each.lease.proxy for each in firsts if each.answer.digest == held.answer.digest}
+        return _are_enough(agreeing, lease) or answers.is_familiar(held.answer, lease.proxy.label)
 
     def _gave(self, site: Site, label: str, answer: Answer) -> bool:
         return site.answers.withheld[label][0].answer.digest == answer.digest
 
+    def _bear_out(self, site: Site, label: str, now: float, before: float = math.inf) -> None:
+        for held in site.answers.withheld.get(label, ()):
+            held.lease.is_checked = held.lease.serial < before
+        self._settle(site, label, Verdict.DELIVER, now, before)
+
     def _settle(
-        self, site: Site, label: str, verdict: Verdict, now: float, before: float = float("inf")
+        self, site: Site, label: str, verdict: Verdict, now: float, before: float = math.inf
     ) -> None:
         withheld = site.answers.withheld.pop(label, [])
         if later := [each for each in withheld if each.lease.serial >= before]:
@@ -201,4 +238,6 @@ class Checks:
             site.answers.checking.discard(label)
         for held in withheld:
             if held.lease.serial < before:
-                self._judge(held, verdict, now)
+                is_false = held.lease.is_stale and site.answers.is_lie(held.answer)
+                stands = not (_can_go_elsewhere(held.lease) or is_false)
+                self._judge(held, Verdict.DELIVER if stands else verdict, now)

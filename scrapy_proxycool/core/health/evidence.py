@@ -186,7 +186,7 @@ class Evidence:
 
     def _cannot_go_elsewhere(self, accusation: Accusation, is_first: bool) -> bool:
         lease, outcome = accusation
-        if not lease.session or outcome.sign in ERROR_STATUSES:
+        if not lease.is_pinned or outcome.sign in ERROR_STATUSES:
             return False
         # A forbidden page should not cost a session that would rather keep its exit.
         moves = lease.page.policy.session_failover == "move"

@@ -106,13 +106,13 @@ class Paths:
                 return proxy, ""
         return self.route(lease), " at this site"
 
-    def reported(self, lease: Lease, outcome: Outcome, is_first: bool, now: float) -> bool:
-        """A callback found a block page, whose false success has cleared the usual count."""
+    def reported(self, lease: Lease, outcome: Outcome, counts: bool, now: float) -> bool:
+        """A block has come to light, whose false success has cleared the usual count."""
         route = self.route(lease)
         self._registry.retract(lease)
         lease.site.doubt.last = outcome
         probed = route in lease.probed and route.generation == lease.generations[route] + 1
-        if is_first and (probed or lease.is_current(route)):
+        if counts and (probed or lease.is_current(route)):
             suspicion = self._file(route)
             suspicion.reports += 2  # one is cleared by the next block page, before it is reported
             if probed or suspicion.reports > run_needed(lease, outcome):

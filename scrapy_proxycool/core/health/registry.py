@@ -165,7 +165,7 @@ class Registry:
     def answered(self, lease: Lease, now: float) -> None:
         """The site's answer, whatever it was, came through the endpoint."""
         proxy, name = lease.proxy, lease.site.site
-        lease.site.has_answered = True
+        lease.site.heard += 1
         if not lease.is_current(proxy):
             return
         is_first = not proxy.answered
@@ -181,6 +181,9 @@ class Registry:
         if is_first:
             self.on_change(proxy)
 
+    def unanswered(self, lease: Lease) -> None:
+        lease.site.heard -= lease.proxy.has_served
+
     def served(self, lease: Lease) -> None:
         site, proxy = lease.site, lease.proxy
         if lease.is_current(site):
@@ -189,6 +192,7 @@ class Registry:
             route.has_served = True
             self._reward(route)
         proxy.has_served = self.has_served = True
+        site.has_pages |= not lease.page.is_robots
         site.last_served = max(site.last_served, lease.serial)
         site.servers[proxy] = max(site.servers.pop(proxy, 0), lease.serial)
         if len(site.servers) > RECENT_SERVERS:
@@ -197,6 +201,7 @@ class Registry:
     def retract(self, lease: Lease) -> None:
         """What the route served has proved false."""
         lease.site.servers.pop(lease.proxy, None)
+        lease.proxy.has_served = False
 
     def restore(self, label: str) -> None:
         """An earlier run found that the endpoint works."""

@@ -29,6 +29,7 @@ class Lease:
         "gates",
         "generations",
         "is_blamed",
+        "is_checked",
         "issued",
         "moved_from",
         "pace_cuts",
@@ -71,6 +72,7 @@ class Lease:
         self.watch: Watch | None = None
         self.was_test = False  # of a tier
         self.is_blamed = False
+        self.is_checked = False  # its answer was withheld, and then borne out
         self.generations: dict[Breaker, int] = {proxy: proxy.generation, site: site.generation}
         if site.routes and (route := self.route):
             self.generations[route] = route.generation
@@ -88,6 +90,11 @@ class Lease:
     @property
     def route(self) -> Route | None:
         return self.site.routes.get(self.proxy.label)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether its retry would have to go the same way."""
+        return self.session is not None and self.session.settled
 
     def is_current(self, breaker: Breaker) -> bool:
         # A route that had no record when the lease was issued was in its first generation.

@@ -56,6 +56,8 @@ class Trail:
     throttled: int = 0
     opinions: int = 0  # further attempts made to check an answer
     refused_by: set[str] = field(default_factory=set)  # robots.txt asks each endpoint once
+    sole_witness: str | None = None  # the endpoint that it avoids for its last attempt
+    avoids_until: float = 0.0
 
 
 @dataclass(slots=True, eq=False)
@@ -101,6 +103,10 @@ class Page:
         return self.trail.failures if self.trail else 0
 
     @property
+    def sole_witness(self) -> str | None:
+        return self.trail.sole_witness if self.trail else None
+
+    @property
     def was_refused(self) -> bool:
         """Whether a robots.txt has been forbidden to those who could ask for it."""
         return bool(self.trail and self.trail.refused_by)
@@ -133,4 +139,5 @@ class Page:
     @property
     def lane(self) -> Hashable:
         """Pages in one lane can take the same endpoints, and so wait for the same thing."""
-        return self.site, self.kind, self.session, self.via, self.is_robots
+        narrowing = self.session, self.via, self.is_robots, self.sole_witness
+        return self.site, self.kind, self.purpose, narrowing

@@ -131,9 +131,32 @@ def needs_comparison(page: Page, site: Site) -> bool:
     sign = trail.last.sign
     if sign is Sign.PAGE_ERROR and not (site.servers or page.is_robots):
         return False
-    is_last = page.charged + 1 >= page.policy.max_attempts or (
+    # To ask again at once after a 429 would be to go faster still.
+    if sign is Sign.THROTTLED or _has_one_attempt_left(page, sign):
+        return True
+    unanswered = sign in SILENT or (page.is_robots and sign in ERROR_STATUSES)
+    return unanswered and trail.uncompared >= page.policy.failure_threshold
+
+
+def seek_second_witness(page: Page, now: float) -> None:
+    """A page that only one endpoint has failed keeps its last attempt for another, for a while."""
+    trail, policy = trail_of(page), page.policy
+    if not (trail.last and trail.charges and page.session is None):
+        return
+    first, *others = trail.charges.values()
+    if first.endpoint.rotating or first.rings.size == 1:
+        return
+    if trail.sole_witness and not first.rings.has_unused:  # its time is already running
+        return
+    is_sole = all(each.proxy is first.proxy for each in others)
+    if is_sole and _has_one_attempt_left(page, trail.last.sign):
+        # It is long enough for a cooling endpoint's probe, and must not end the page or the crawl.
+        patience = min(policy.max_wait, policy.max_outage or policy.max_wait)
+        trail.sole_witness = first.proxy.label
+        trail.avoids_until = now + min(policy.backoff(policy.failure_threshold), patience / 2)
+
+
+def _has_one_attempt_left(page: Page, sign: Sign) -> bool:
+    return page.charged + 1 >= page.policy.max_attempts or (
         sign in ERROR_STATUSES and not (page.error_retries or page.is_robots)
     )
-    is_last |= sign is Sign.THROTTLED  # to ask again at once would be to go faster still
-    unanswered = sign in SILENT or (page.is_robots and sign in ERROR_STATUSES)
-    return is_last or (unanswered and trail.uncompared >= page.policy.failure_threshold)

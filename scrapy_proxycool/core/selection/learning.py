@@ -12,6 +12,8 @@ LONG_ROUND, UNDER_AVERAGE = 32, 0.94
 FIRST_STEP, LARGEST_STEP = 0.0005, 0.01  # the rise with each success
 PATIENCE = 60  # successes, after which the step has doubled: the limit may have lifted
 WARY_PATIENCE = 1000  # near a limit that draws a penalty
+GUESS_RISE = 0.02  # each second, until a second round shows that there is a limit at all
+MAX_WEIGHT = 4  # at a slow site a success counts once for each second of its gap, up to this
 BARREN_ROUNDS = 2  # with no success between, after which slowing down is evidently no use
 MIN_RATE, MAX_RATE = 1 / 600, 10_000
 LIFTED = 3  # a pace this many times what the crawl achieves no longer holds anything back
@@ -26,10 +28,12 @@ class LearnedRate:
         self._cut_serial = 0
         self._began = 0.0  # the present round
         self._accepted = 0  # in it
+        self._missed = 0  # turns in it that came to nothing, for some other reason
         self._barren = 0  # rounds in a row without a success
         self._average: float | None = None  # of a long round among the last few
         self._short_rounds = 0  # since then
         self._patience = PATIENCE
+        self._is_guess = False  # the rate is a first cut, which a passing burst may have caused
         self._before_penalty: float | None = None  # the rate last cut, until a penalty shows
         self._resumed: float | None = None  # when the last wait that the site asked for ended
         self._noise = RefusalNoise()
@@ -40,8 +44,8 @@ class LearnedRate:
 
     def adopt(self, rate: float, latest_serial: int) -> None:
         """Start from what another process, or an earlier run, has learned."""
-        self.rate, self._accepted, self._began = rate, 0, math.inf
-        self._cut_serial, self._noise.test = latest_serial, None
+        self.rate, self._accepted, self._missed, self._began = rate, 0, 0, math.inf
+        self._cut_serial, self._noise.test, self._is_guess = latest_serial, None, False
 
     def scale(self, factor: float) -> None:
         """This process's share of the limit has changed, so its own record no longer applies."""
@@ -59,10 +63,16 @@ class LearnedRate:
             self.rate, self._began = resume_at, math.inf
         if self.rate is None or self._noise.test:
             return
-        boldness = (self._accepted / self._patience) ** 2
-        self.rate *= 1 + min(FIRST_STEP * (PATIENCE / self._patience + boldness), LARGEST_STEP)
+        gap = min(1 / self.rate, MAX_WEIGHT)
+        weight = max(gap, 1)
+        boldness = (weight * self._accepted / self._patience) ** 2
+        step = weight * min(FIRST_STEP * (PATIENCE / self._patience + boldness), LARGEST_STEP)
+        self.rate *= 1 + max(step, GUESS_RISE * gap * self._is_guess)
         if boldness > 1 and self.rate > min(LIFTED * achieved, MAX_RATE):
             self._unpace()
+
+    def missed(self) -> None:
+        self._missed += 1
 
     def refused(self, latest_serial: int, achieved: float, now: float) -> bool:
         """Begin a new round. Returns False if our speed is not the reason."""
@@ -84,7 +94,8 @@ class LearnedRate:
             return DEEPEST_CUT * achieved
         rate = min(self.rate, 2 * achieved)
         if self._accepted >= LONG_ROUND and now > self._began:
-            average = max(self._accepted / (now - self._began), DEEPEST_CUT * rate)
+            turns = self._accepted + self._missed
+            average = max(turns / (now - self._began), DEEPEST_CUT * rate)
             self._average, self._short_rounds = average, 0
             return UNDER_AVERAGE * min(average, rate)
         self._short_rounds += 1
@@ -96,7 +107,7 @@ class LearnedRate:
 
     def penalised(self, latest_serial: int, now: float) -> bool:
         """Going over the limit has shut a route out for longer than a pause. False if no news."""
-        if (rate := self._before_penalty) is None:
+        if (rate := self._before_penalty) is None or self._noise.is_known:
             return False
         self._before_penalty, self._noise = None, RefusalNoise()
         if self._average:
@@ -110,6 +121,7 @@ class LearnedRate:
     def resume(self, now: float) -> None:
         """A pause has ended, which is no part of any round."""
         self._began, self._accepted = now, self._accepted * self.has_windows
+        self._missed = 0
         self._noise.interrupt()
 
     def told_to_wait(self, latest_serial: int, now: float, seconds: float) -> None:
@@ -121,10 +133,11 @@ class LearnedRate:
         self._begin_round(rate, latest_serial, now)
 
     def _begin_round(self, rate: float | None, latest_serial: int, now: float) -> None:
+        self._is_guess = self.rate is None and not self.has_windows
         self.rate = rate and max(rate, MIN_RATE)
-        self._cut_serial, self._began, self._accepted = latest_serial, now, 0
+        self._cut_serial, self._began, self._accepted, self._missed = latest_serial, now, 0, 0
 
     def _unpace(self) -> None:
-        self.rate = self._average = None
+        self.rate = self._average = self._before_penalty = None
         self._patience = PATIENCE
         self._noise.tally = None

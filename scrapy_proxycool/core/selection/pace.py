@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 RECENT = 48  # successes, from which the rate achieved is taken
 ROUTE_SLACK = 0.9  # or the routes' gates, and not the site's, would set the pace
+PAUSE_TURNS = 3  # without a success, which make a pause
 POLL = 0.05  # the soonest that a gate whose turn is lent is looked at again
 FREE_MISSES = 50  # failures in a row, beyond which a site is asked ever more slowly
 SLOT_BOUND_AFTER = 20
@@ -170,10 +171,11 @@ class Paces:
 
     def accepted(self, lease: Lease, now: float) -> None:
         site, proxy = lease.site, lease.proxy
+        proxy.throttled_at = None
         for pace, key in ((site.pace, site.key), (proxy.pace, proxy.key)):
             if pace is None:
                 continue
-            if lease.probed and len(site.leases) < 2:  # a pause says nothing of the crawl's rate
+            if lease.probed and self._ends_a_pause(lease, pace):  # which says nothing of the rate
                 pace.recent.clear()
                 if pace.learned:
                     pace.learned.resume(now)
@@ -189,6 +191,14 @@ class Paces:
         if gate and lease.serial > gate.first_refusal:
             gate.refusals = 0
 
+    def _ends_a_pause(self, probe: Lease, pace: AccountPace) -> bool:
+        """Most probes are of one endpoint or route, while the others have kept the traffic up."""
+        if len(probe.site.leases) > 1:
+            return False
+        idle = probe.started - pace.recent[-1][0] if pace.recent else math.inf
+        usual = max(probe.page.policy.cooldown, PAUSE_TURNS / (pace.rate or math.inf))
+        return idle >= usual or probe.site in probe.probed
+
     def refused(self, lease: Lease, outcome: Outcome, latest_serial: int, now: float) -> bool:
         """Learn from a refusal. Returns whether our own speed explains it."""
         site, proxy, page = lease.site, lease.proxy, lease.page
@@ -201,6 +211,9 @@ class Paces:
         elif outcome.sign is Sign.THROTTLED and self._is_telling(lease):
             pace, key = site.pace, site.key
         else:
+            for each in (site.pace, proxy.pace):
+                if each and each.learned:
+                    each.learned.missed()
             return False
         learned = pace.learned = pace.learned or LearnedRate()
         if lease.probed and pace is site.pace and not outcome.retry_after:
@@ -233,8 +246,11 @@ class Paces:
         return explained
 
     def _is_telling(self, lease: Lease) -> bool:
-        """A route that has never served may simply be banned."""
+        """A route that has never served may be banned, and a 429 at every site is the proxy's."""
         site, proxy = lease.site, lease.proxy
+        before, proxy.throttled_at = proxy.throttled_at, site.site
+        if before not in (None, site.site) and not proxy.endpoint.rotating:
+            return False
         is_first_try = site.pace.rate is not None and proxy.label not in site.routes
         return proxy.endpoint.rotating or is_first_try or site.has_served_through(proxy)
 

@@ -72,6 +72,8 @@ class Picker:
             # A failure here should mean something, so it goes through the surest endpoint.
             accusers = (each.lease.proxy.label for each in site.doubt.failures)
             self._avoid = {*tried, *site.doubt.witnesses, *accusers}
+            if site.state is State.PROBE_ALLOWED:  # its best routes may have cooled along with it
+                self._probes = Standing.RETURNING
             proxy = None if site.pace.rate else self._latest_server()
         else:
             proxy = self._to_vouch_for() if site.answers.withheld else None
@@ -94,7 +96,7 @@ class Picker:
         if lack is Lack.ENDPOINT:
             return Wait(Block(lack, detail=self._rings))
         exclusive = self._session is not None and self._page.policy.session_exclusive
-        detail = (self._rings, exclusive, self._page.is_robots)
+        detail = (self._rings, exclusive, self._page.is_robots, self._page.sole_witness)
         recheck = self._now + RECHECK if self._waits_on_others else math.inf
         block = Block(lack, self._site.site, detail=detail, is_shared=self._waits_on_others)
         return Wait(block, min(self._soonest, recheck))
@@ -164,8 +166,12 @@ class Picker:
         if label in site.answers.checking and page.via is None:
             self.is_busy = True
             return not self._note(Lack.ROUTE)
-        if page.trail and label in page.trail.refused_by and not proxy.endpoint.rotating:
-            return not self._note(Lack.ROUTE)
+        if trail := page.trail:
+            if label in trail.refused_by and not proxy.endpoint.rotating:
+                return not self._note(Lack.ROUTE)
+            if label == trail.sole_witness and self._now < trail.avoids_until:
+                self.is_busy, self._soonest = True, min(self._soonest, trail.avoids_until)
+                return not self._note(Lack.ROUTE)
         # One that has only ever failed here gets a second try once the others have had their first.
         route = site.routes.get(label) if not proxy.is_credible else None
         if route and route.suspicion and site.leases and self._lenient:

@@ -143,18 +143,45 @@ def test_pages_that_really_are_missing_or_alike_stay_cheap(answer, every, concur
     ends = bench.crawl(pages, concurrency)
     assert ends == [answer if page in odd else body_of(page.url) for page in pages]
     assert bench.cooled == []
-    assert len(bench.sent) <= 58
+    # Where every other page is odd, two of the four endpoints get nothing else, and are checked.
+    assert len(bench.sent) <= (63 if (every, concurrency) == (2, 1) else 58)
 
 
-def test_second_opinion_settles_a_lone_answer():
-    bench = Bench(4)
+@pytest.mark.parametrize(
+    ("size", "has_served", "asked"), [(6, True, 2), (6, False, 4), (2, False, 2)]
+)
+def test_further_opinions_settle_a_lone_answer(size, has_served, asked):
+    bench = Bench(size).warm(OTHER) if has_served else Bench(size)
     bench.network = lambda lease: NOT_FOUND
     assert bench.crawl(1) == [NOT_FOUND]
-    assert list(bench.shares().values()) == [1, 1]
+    assert list(bench.shares().values()) == [1] * asked
+
+
+def test_endpoints_caught_lying_at_one_site_cannot_confirm_each_other_at_another():
+    bench = Bench(4).warm(OTHER)
+    bench.network = lambda lease: NOT_FOUND if lease.endpoint.label in (A, B) else SERVED
+    assert bench.serves(bench.pages(20, OTHER))
+    leases = [bench.send(via=label) for label in (A, B)]
+    for lease in leases:
+        bench.report(lease, NOT_FOUND)
+    assert [bench.verdicts[lease.page] for lease in leases] == [Verdict.RETRY] * 2
+
+
+@pytest.mark.parametrize("route_delay", [0, 10])
+def test_endpoint_that_turns_to_a_familiar_error_is_found_out(route_delay):
+    bench = Bench(4, route_delay=route_delay)
+    missing = bench.pages(4)
+    bench.network = lambda lease: NOT_FOUND if lease.page in missing else SERVED
+    bench.crawl(bench.pages(8) + missing + bench.pages(8))
+    bench.ends.clear()
+    lie_through(bench, C, NOT_FOUND)
+    bench.crawl(40, 8 if route_delay else 1)
+    assert wrong(bench) <= (not route_delay)  # with no page to vouch, one is taken on trust
+    assert set(bench.cooled) == {(C, SITE)}
 
 
 def test_endpoints_that_agree_at_the_start_confirm_each_other():
-    bench = Bench(4)
+    bench = Bench(4).warm(OTHER)
     leases = [bench.send(via=label) for label in (A, B)]
     bench.report(leases[0], NOT_FOUND)
     bench.wait(1)
@@ -184,13 +211,62 @@ def test_gateway_with_lying_exits_neither_cools_nor_keeps_delivering_lies():
     assert (wrong(bench) <= 1, bench.cooled) == (True, [])
 
 
+BOUND = [{"session": "s"}, {"safe": False}, {"may_retry": False}]
+
+
+def with_a_session():
+    bench = Bench(3).warm()
+    bench.attempt(page=bench.page(session="s"))
+    return bench
+
+
+@pytest.mark.parametrize("lie", [ADVERT, NOT_FOUND])
+def test_session_does_not_settle_on_a_liar_even_where_no_control_can_be_sent(lie):
+    bench = Bench(4)
+    lie_through(bench, C, lie)
+    bench.crawl([bench.page(session=number % 12) for number in range(36)], 1)
+    # The session that gets the first advert has nothing to tell it by.
+    assert wrong(bench) <= 3 * (lie is ADVERT)
+
+
+def test_answer_of_the_only_endpoint_is_delivered_at_once():
+    bench = Bench(1).warm()
+    assert bench.report(bench.send(), NOT_FOUND) is Verdict.DELIVER
+
+
+@pytest.mark.parametrize("fields", BOUND)
+@pytest.mark.parametrize(("answer", "site"), [(NOT_FOUND, OTHER), (TO_LOGIN, SITE)])
+def test_page_that_cannot_go_elsewhere_gets_a_redirect_or_an_uncheckable_answer_at_once(
+    fields, answer, site
+):
+    bench = with_a_session()
+    assert bench.report(bench.send(bench.page(site, **fields)), answer) is Verdict.DELIVER
+
+
+@pytest.mark.parametrize("fields", BOUND)
 @pytest.mark.parametrize(
-    ("size", "fields"),
-    [(1, {}), (3, {"session": "s"}), (3, {"safe": False}), (3, {"may_retry": False})],
+    ("control", "verdict"),
+    [(SERVED, Verdict.DELIVER), (RESET, Verdict.DELIVER), (NOT_FOUND, Verdict.RETRY)],
 )
-def test_answer_that_cannot_be_checked_is_delivered_at_once(size, fields):
-    bench = Bench(size).warm()
-    assert bench.report(bench.send(bench.page(**fields)), NOT_FOUND) is Verdict.DELIVER
+def test_page_that_cannot_go_elsewhere_keeps_its_answer_unless_the_route_lies(
+    fields, control, verdict
+):
+    bench = with_a_session()
+    bench.network = lambda lease: control
+    lease = bench.attempt(NOT_FOUND, page=bench.page(**fields))
+    bench.wait(1)
+    assert bench.verdicts == {lease.page: verdict}
+    assert [each.endpoint for each in bench.own()] == [lease.endpoint]
+
+
+@pytest.mark.parametrize("lie", [ADVERT, NOT_FOUND])
+def test_session_leaves_an_endpoint_that_turns_to_lying(lie):
+    bench = Bench(3).warm()
+    home = bench.attempt(page=bench.page(session="s")).endpoint.label
+    lie_through(bench, home, lie)
+    bench.crawl(bench.pages(20, session="s"), 1)
+    assert wrong(bench) <= (lie is ADVERT)
+    assert set(bench.cooled) == {(home, SITE)}
 
 
 @pytest.mark.parametrize(
@@ -336,7 +412,7 @@ def test_doubted_answer_is_described_as_a_refusal(answer, phase, evidence):
 
 
 def seen(*given):
-    record, lease = answers.Answers(), Bench().send()
+    record, lease = answers.Answers(), Bench().send(via=A)
     for answer in given:
         record.accept(lease, answer, 0)
     return record
@@ -352,14 +428,28 @@ def seen(*given):
     ],
 )
 def test_answer_is_usual_when_nearly_all_pages_get_it(given, usual):
-    assert seen(*given).is_usual(NOT_FOUND, repeated=False) is usual
+    assert seen(*given).is_usual(NOT_FOUND, False, B) is usual
+
+
+def test_no_endpoint_makes_an_answer_normal_by_its_own_word():
+    record = seen(*[NOT_FOUND] * 10)
+    assert (record.is_usual(NOT_FOUND, True, A), record.is_familiar(NOT_FOUND, A)) == (False, False)
+    assert (record.is_usual(NOT_FOUND, True, B), record.is_familiar(NOT_FOUND, B)) == (True, True)
+
+
+def test_earlier_control_page_stands_in_for_one_that_proves_false():
+    record, lease = answers.Answers(), Bench().send()
+    record.accept(lease, body_of(lease.url), 0)
+    record.accept(lease, ADVERT, 2 * answers.CONTROL_AGE)
+    record.distrust(ADVERT)
+    assert record.control.digest == body_of(lease.url).digest
 
 
 @pytest.mark.parametrize("short", [0, 1])
 def test_redirect_of_its_own_is_usual_when_half_the_pages_get_one(short):
     record = seen(*[Answer(each + 10, 302, True) for each in range(answers.RECENT // 2 - short)])
-    assert record.is_usual(TO_LOGIN, repeated=False) is not bool(short)
-    assert not record.is_usual(TO_LOGIN, repeated=True)
+    assert record.is_usual(TO_LOGIN, False, B) is not bool(short)
+    assert not record.is_usual(TO_LOGIN, True, B)
 
 
 @pytest.mark.parametrize(("missing", "run"), [(0, 3), (1, 3), (5, 10), (10, answers.MAX_WITHHELD)])
@@ -371,8 +461,8 @@ def test_common_answer_needs_a_longer_run_to_be_suspect(missing, run):
 def test_exposed_lie_is_neither_usual_nor_familiar():
     record = seen(*[ADVERT] * 10)
     record.expose(ADVERT)
-    assert not record.is_usual(ADVERT, repeated=True)
-    assert (record.is_familiar(ADVERT), record.unlikely_run(ADVERT, 3)) == (False, 1)
+    assert not record.is_usual(ADVERT, True, B)
+    assert (record.is_familiar(ADVERT, B), record.unlikely_run(ADVERT, 3)) == (False, 1)
     assert record.control is None
 
 

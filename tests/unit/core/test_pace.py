@@ -12,6 +12,7 @@ from bench import (
     LATENCY,
     NOT_FOUND,
     OTHER,
+    RESET,
     SITE,
     THROTTLED,
     A,
@@ -189,11 +190,46 @@ def test_crawl_speeds_up_again_when_the_limit_lifts():
     assert (bench.site().pace, bench.of(PaceLearned)[-1]) == (None, PaceLearned((None, SITE), None))
 
 
+def test_probes_of_other_endpoints_do_not_keep_the_pace_from_rising():
+    bench = Bench(8)
+    bench.network = Bucket(2)
+    bench.crawl(100)
+    bench.network = lambda lease: SERVED
+    for _ in range(10):
+        while bench.state(A) == "eligible":
+            bench.attempt(DEAD, A, bench.page(OTHER))
+        bench.crawl(30)
+    assert sum(lease.is_probe for lease in bench.sent) > 5
+    assert bench.site().pace > 2 * 2
+
+
 def test_refusals_that_ignore_our_speed_do_not_halt_the_crawl():
     bench, random = Bench([gateway()]), Random(0)
     bench.network = lambda lease: THROTTLED if random.random() < 0.1 else SERVED
     assert bench.serves(400)
     assert bench.now - BOOTED < 3 * 400 * LATENCY / 4
+
+
+@pytest.mark.parametrize(("share", "seed"), [(0.01, 2), (0.2, 9)])
+def test_stray_refusals_do_not_wear_the_pace_down(share, seed):
+    bench, random = Bench(30, seed=seed), Random(seed)
+    bench.network = lambda lease: Reply(THROTTLED if random.random() < share else SERVED, 1)
+    assert bench.serves(2000, 16)
+    assert bench.now - BOOTED < 2 * 2000 / 16 / (1 - share)
+
+
+def test_failures_on_the_way_do_not_lower_the_learned_rate():
+    bench, random, limit = Bench(8), Random(0), Bucket(4)
+    bench.network = lambda lease: RESET if random.random() < 0.1 else limit(lease)
+    assert bench.serves(1200, 8)
+    assert bench.now - BOOTED < 1.2 * 1200 / 4
+
+
+def test_endpoint_that_gets_429_at_every_site_paces_none():
+    bench = Bench(4).warm(SITE, OTHER)
+    for site in (SITE, OTHER) * 3:
+        bench.attempt(THROTTLED, A, bench.page(site))
+    assert bench.of(PaceLearned) == []
 
 
 def test_page_that_is_always_throttled_fails_alone():
@@ -278,6 +314,30 @@ def test_rate_rises_ever_more_boldly_up_to_a_limit():
     )
 
 
+@pytest.mark.parametrize("rate", [0.5, 20])
+def test_first_cut_is_won_back_within_a_minute_if_no_refusal_follows(rate):
+    learned, seconds = learning.LearnedRate(), 0.0
+    for _ in range(2):
+        learned.refused(7, rate, 0)
+    while learned.rate < rate:
+        seconds += 1 / learned.rate
+        learned.accepted(8, math.inf)
+    assert 10 < seconds < 60
+
+
+def test_slow_site_needs_fewer_successes_to_speed_up():
+    assert paced(0.1, 70).rate > 2 * 0.1
+    assert paced(10, 70).rate < 1.1 * 10
+
+
+def test_penalty_is_not_inferred_from_a_pace_that_has_been_dropped():
+    learned = paced(successes=40)
+    learned.refused(9, math.inf, 5)
+    for _ in range(2 * learning.PATIENCE):
+        learned.accepted(10, 1)
+    assert (learned.penalised(11, 6), learned.rate) == (False, None)
+
+
 def test_slowing_down_stops_when_it_brings_no_success():
     learned = paced()
     explained = [learned.refused(9, math.inf, 1) for _ in range(learning.BARREN_ROUNDS + 1)]
@@ -326,6 +386,17 @@ def under_test(between=9):
 @pytest.mark.parametrize(("between", "last"), [(9, refusals.TEST_RATE * 9), (1, 100), (99, 100)])
 def test_steady_small_share_of_refusals_calls_for_a_slow_stretch(between, last):
     assert under_test(between)[1] == pytest.approx([100] * refusals.ROUNDS_PER_TEST + [last])
+
+
+def test_rare_refusals_call_for_a_slow_stretch_once_they_have_worn_the_rate_down():
+    noise, rate = refusals.RefusalNoise(), 100.0
+    for second in range(20):
+        for _ in range(99):
+            noise.accepted(is_new=True)
+        noise.end_round(rate := 0.98 * rate, second + 1)
+        if noise.test:
+            break
+    assert rate == pytest.approx(100 * refusals.FALLEN, rel=0.05)
 
 
 def test_clean_slow_stretch_shows_the_limit_to_be_real():

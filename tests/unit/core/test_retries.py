@@ -16,10 +16,12 @@ from bench import (
     OVERDUE,
     PAGE_ERROR,
     RESET,
+    SITE,
     THROTTLED,
     UNAVAILABLE,
     UNREACHABLE,
     A,
+    B,
     Bench,
     C,
     D,
@@ -237,3 +239,34 @@ def test_robots_txt_behind_a_gateway_is_asked_for_like_any_page():
     bench = Bench([gateway()])
     bench.network = lambda lease: BANNED
     assert bench.crawl([bench.page(is_robots=True)])[0].reason is Reason.ATTEMPTS
+
+
+def test_page_is_not_given_up_on_the_word_of_the_only_endpoint_that_is_up():
+    bench = Bench(3).warm()
+    for label in (B, C):
+        bench.cool(label)
+    pages = bench.pages(5)
+    bench.network = lambda lease: (
+        BANNED if lease.endpoint.label == A and lease.page in pages else SERVED
+    )
+    assert bench.serves(pages, 5)
+
+
+def test_page_waits_only_so_long_for_a_second_witness():
+    bench = Bench(2).warm()
+    bench.cool(B)
+    page, began = bench.page(), bench.now
+    bench.network = lambda lease: (
+        DEAD if lease.endpoint.label == B else BANNED if lease.page is page else SERVED
+    )
+    [end] = bench.crawl([page])
+    assert end.reason is Reason.ATTEMPTS
+    assert 40 <= bench.ended_at[page] - began < 45
+
+
+def test_forbidden_page_in_a_session_ends_after_one_move():
+    bench = Bench(6).warm()
+    home = bench.attempt(page=bench.page(session="s")).endpoint.label
+    [end] = bench.crawl([spoil(bench, bench.page(session="s"), BANNED)])
+    assert end.reason is Reason.ATTEMPTS
+    assert bench.cooled == [(home, SITE)]

@@ -18,6 +18,8 @@ from bench import (
     A,
     B,
     Bench,
+    C,
+    D,
     Reply,
     body_of,
     come_back_in,
@@ -358,13 +360,32 @@ def test_idle_time_is_no_outage():
     assert bench.serves(1)
 
 
-def test_site_that_never_answered_is_given_up_soon_while_others_are_served():
+@pytest.mark.parametrize("stray", [None, UNAVAILABLE])
+def test_site_that_never_answered_is_given_up_soon_while_others_are_served(stray):
     bench = Bench(4).warm(OTHER)
+    if stray:  # a proxy's own error, which bears no mark
+        bench.attempt(stray)
     bench.network, began = lambda lease: UNREACHABLE, bench.now
     message = "the site has never answered, though the same proxies serve other sites"
     assert bench.crawl(8) == [GiveUp(Reason.WAIT, message)] * 8
     assert began + GONE_SECONDS <= bench.now < began + GONE_SECONDS + 2
     assert len(bench.warnings) == 1
+
+
+def test_site_that_only_says_it_is_down_gets_full_patience():
+    bench = Bench(4).warm(OTHER)
+    ends = bench.now + 3 * GONE_SECONDS
+    bench.network = lambda lease: UNAVAILABLE if bench.now < ends else SERVED
+    assert bench.serves(8)
+
+
+def test_site_is_not_probed_only_through_a_broken_endpoint_when_its_other_routes_cooled_with_it():
+    bench = Bench(4).warm()
+    for label in (A, B, C):
+        bench.attempt(come_back_in(60), label)
+    assert bench.state(site=SITE) is State.COOLING
+    bench.network = lambda lease: RESET if lease.endpoint.label == D else SERVED
+    assert bench.serves_now(bench.pages(4), 90)
 
 
 @pytest.mark.parametrize("served", [SITE, None])
