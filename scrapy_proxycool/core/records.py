@@ -78,6 +78,7 @@ class Proxy(Breaker):
     """The record of an endpoint, made when it is first needed."""
 
     __slots__ = (
+        "advert",
         "answered",
         "answered_at",
         "elsewhere_at",
@@ -109,6 +110,7 @@ class Proxy(Breaker):
         # A gateway's first exit says little about it, so it does not start with one request.
         self.window = UNLIMITED if endpoint.rotating else 1
         self.last_answer = (0, "")  # digest and URL, kept by health.answers
+        self.advert: int | None = None  # the digest of a body with which it was caught lying
         self.score = Score()
         self.pace: AccountPace | None = None
         self.throttled_at: str | None = None  # the site of its last 429, until its next success

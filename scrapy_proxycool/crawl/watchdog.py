@@ -50,6 +50,7 @@ class Download:
             endpoint.rotating and page.session is None and (transfer.tunnelled or page.attempts)
         )
         transfer.new_connection = bool(new_exit or lease.is_probe)
+        transfer.is_paced = bool(page.policy.route_delay or endpoint.max_rate)
 
     @property
     def can_be_put_off(self) -> bool:

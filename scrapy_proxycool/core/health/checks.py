@@ -76,6 +76,11 @@ class Checks:
     def withholds(self, lease: Lease, outcome: Outcome, answer: Answer, now: float) -> bool:
         page, site, answers = lease.page, lease.site, lease.site.answers
         repeated = answers.is_repeated(lease, answer)
+        if answer.digest == lease.proxy.advert and not answers.is_familiar(
+            answer, lease.proxy.label
+        ):
+            answers.expose(answer)
+            repeated = True
         if not (answer.odd or repeated) or answers.is_usual(answer, repeated, lease.proxy.label):
             return False
         # With one endpoint there is nobody to compare with.
@@ -162,6 +167,9 @@ class Checks:
         if lease.route in lease.probed and answers.is_lie(first.answer):
             outcome = doubt_of(first.outcome, first.answer)
             self._evidence.lied(lease, outcome, "that was its probe", now)
+        elif first.answer.digest == lease.proxy.advert and answers.is_lie(first.answer):
+            outcome = doubt_of(first.outcome, first.answer)
+            self._evidence.lied(lease, outcome, "it has been caught with that body before", now)
         if lease.proxy.standing is None or label in site.closed_routes or not site.window:
             self.abandon(site, label, now)
             return
@@ -187,7 +195,9 @@ class Checks:
         # These are not worth a request of their own.
         plain_redirect = answer.status < 400 and not first.repeated and not lease.probed
         trusted = lease.endpoint.rotating or (
-            site.has_served_through(lease.proxy) and label not in answers.unchecked
+            lease.proxy.has_served
+            and site.has_served_through(lease.proxy)
+            and label not in answers.unchecked
         )
         if not is_run and (plain_redirect or (trusted and answers.is_familiar(answer, label))):
             if not plain_redirect and label not in answers.unchecked:

@@ -81,7 +81,7 @@ class Evidence:
         if lease.endpoint.rotating:
             lease.site.noise.add(failed=True)
         else:
-            self._registry.retract(lease)
+            self._registry.expose(lease)
             self.paths.cool(self.paths.route(lease), Accusation(lease, outcome), why, now)
 
     # Failures

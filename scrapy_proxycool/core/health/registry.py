@@ -191,7 +191,8 @@ class Registry:
         if site.routes and (route := lease.route) and lease.is_current(route):
             route.has_served = True
             self._reward(route)
-        proxy.has_served = self.has_served = True
+        proxy.has_served |= not (lease.answer and lease.answer.odd)
+        self.has_served = True
         site.has_pages |= not lease.page.is_robots
         site.last_served = max(site.last_served, lease.serial)
         site.servers[proxy] = max(site.servers.pop(proxy, 0), lease.serial)
@@ -202,6 +203,12 @@ class Registry:
         """What the route served has proved false."""
         lease.site.servers.pop(lease.proxy, None)
         lease.proxy.has_served = False
+
+    def expose(self, lease: Lease) -> None:
+        """It was a lie. An endpoint that makes up a body is apt to send it to every site."""
+        self.retract(lease)
+        if lease.answer and not lease.answer.odd:
+            lease.proxy.advert = lease.answer.digest
 
     def restore(self, label: str) -> None:
         """An earlier run found that the endpoint works."""

@@ -144,7 +144,7 @@ def test_pages_that_really_are_missing_or_alike_stay_cheap(answer, every, concur
     assert ends == [answer if page in odd else body_of(page.url) for page in pages]
     assert bench.cooled == []
     # Where every other page is odd, two of the four endpoints get nothing else, and are checked.
-    assert len(bench.sent) <= (63 if (every, concurrency) == (2, 1) else 58)
+    assert len(bench.sent) <= (63 if (every, concurrency) == (2, 1) else 60)
 
 
 @pytest.mark.parametrize(
@@ -227,6 +227,15 @@ def test_session_does_not_settle_on_a_liar_even_where_no_control_can_be_sent(lie
     bench.crawl([bench.page(session=number % 12) for number in range(36)], 1)
     # The session that gets the first advert has nothing to tell it by.
     assert wrong(bench) <= 3 * (lie is ADVERT)
+
+
+def test_advert_exposed_at_one_site_frees_a_session_at_another():
+    bench = Bench(3).warm()
+    home = bench.attempt(page=bench.page(OTHER, session="s")).endpoint.label
+    lie_through(bench, home, ADVERT)
+    bench.crawl(12, 1)
+    assert bench.serves(bench.pages(3, OTHER, session="s"), 1)
+    assert (home, OTHER) in bench.cooled
 
 
 def test_answer_of_the_only_endpoint_is_delivered_at_once():
