@@ -21,7 +21,6 @@ MAX_IDLE_CONNECTIONS = 256
 
 class ConnectionUse(Protocol):
     new_connection: bool  # asks for a connection for this request alone
-    is_paced: bool  # by a stated limit, which a silent second try would break
     connected: bool  # set once a connection has been opened for it
 
 
@@ -37,8 +36,6 @@ class _TidyConnectionPool(HTTPConnectionPool):
 
     def getConnection(self, key: Any, endpoint: Any) -> Any:
         use = _use.get()
-        # Twisted repeats a GET at once if a reused connection is lost before the answer.
-        self.retryAutomatically = not (use and use.is_paced)
         return super().getConnection(None if use and use.new_connection else key, endpoint)
 
     def _newConnection(self, key: Any, endpoint: Any) -> Any:

@@ -1,7 +1,8 @@
-"""Stops Twisted and aiohttp from sending a PUT or a DELETE again on their own.
+"""Stops Twisted and aiohttp from sending a request again on their own, where that does harm.
 
-Both do so when a connection breaks. If the second connection is then refused, the error says that
-nothing was sent, though the first copy may have been delivered.
+Both do so at once when a connection breaks, which would break a stated pace. They do it to a PUT or
+a DELETE too. If the second connection is then refused, the error says that nothing was sent, though
+the first copy may have been delivered.
 """
 
 from __future__ import annotations

@@ -81,7 +81,7 @@ class Handler:
             request.headers.pop(b"Proxy-Authorization", None)
         elif not self.login_in_url and (endpoint.user or endpoint.password):
             request.headers[b"Proxy-Authorization"] = self.authorization(endpoint)
-        may_replay.set(request.method in _SAFE_METHODS)
+        may_replay.set(request.method in _SAFE_METHODS and not transfer.is_paced)
         try:
             return await self.fetch(transfer, fetch)
         finally:

@@ -20,7 +20,7 @@ class Transfer:
     now: Callable[[], float]
     started: float
     new_connection: bool = False
-    is_paced: bool = False
+    is_paced: bool = False  # by a stated limit
     session: Hashable | None = None
     # The rest is progress. Scrapy's signals supply it, or the adapter where a handler sends none.
     first_byte: float | None = None

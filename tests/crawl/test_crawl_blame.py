@@ -197,3 +197,28 @@ def test_proven_proxy_that_hangs_is_left_long_before_the_timeout(lab, fault, cau
     assert_all_served(crawl, wanted)
     assert [each.cause for each in cooled(crawl)] == [cause]
     assert sum(hit.fault is fault for hit in lab.hits) <= 10
+
+
+def test_pages_that_are_all_sent_to_one_block_page_do_not_vanish_as_duplicates(lab):
+    block = Fault.answer(302, headers={"Location": "/blocked"})
+    lab.script = lambda hit: Fault.answer(403) if hit.path == "/blocked" else block
+    # With nothing withheld, every redirect meets the duplicate filter.
+    settings = {**QUICK, "PROXYCOOL_CONTROL_REQUESTS": False, "PROXYCOOL_MAX_ATTEMPTS": 2}
+    crawl = lab.crawl(Pages, settings, urls=urls(lab, 10))
+    assert [item["error"] for item in crawl.items] == ["AttemptsExhausted"] * 10
+
+
+def test_true_redirects_to_one_page_are_still_duplicates(lab):
+    moved = Fault.answer(301, headers={"Location": "/home"})
+    lab.script = lambda hit: None if hit.path == "/home" else moved
+    crawl = lab.crawl(Pages, urls=urls(lab, 10))
+    assert [item["url"] for item in crawl.items] == [lab.url("/home")]
+
+
+def test_route_delay_holds_when_a_reused_connection_is_reset():
+    with Lab(proxies=1) as lab:
+        lab.script = lambda hit: Fault.reset() if len(lab.hits) == 2 else None
+        crawl = lab.crawl(Pages, {**QUICK, "PROXYCOOL_ROUTE_DELAY": 0.2}, urls=urls(lab, 3))
+    assert_all_served(crawl, urls(lab, 3))
+    # A request that Twisted repeated would be one that the plugin neither paced nor counted.
+    assert (len(lab.hits), failures(crawl)) == (4, {"connection": 1})
