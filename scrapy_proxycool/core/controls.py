@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from .dispatch import Dispatch
 
 
+def _tested(lease: Lease) -> list[Breaker]:
+    """At a site in trouble every attempt is a test of it, as a probe is."""
+    return [*lease.probed, lease.site] if lease.site.doubt.trouble else lease.probed
+
+
 class Controls:
     def __init__(self, dispatch: Dispatch) -> None:
         self._dispatch = dispatch
@@ -63,16 +68,16 @@ class Controls:
         if self._failed_on_work:
             self._failed_on_work.clear()
 
-    def note_failed_probe(self, lease: Lease) -> None:
+    def note_failed(self, lease: Lease) -> None:
         if lease.page.purpose is Purpose.WORK:
-            self._failed_on_work.update(lease.probed)
+            self._failed_on_work.update(_tested(lease))
         else:
-            self._failed_on_work.difference_update(lease.probed)
+            self._failed_on_work.difference_update(_tested(lease))
 
     def in_place_of(self, probe: Lease) -> tuple[Page, Site] | None:
         """While nothing is served, every other probe is a control, lest the pages be at fault."""
         site, policy = probe.site, probe.page.policy
-        if probe.session or not self._failed_on_work.intersection(probe.probed):
+        if probe.session or not self._failed_on_work.intersection(_tested(probe)):
             return None
         if probe.rings.working and not site.doubt.trouble and site.state is State.ELIGIBLE:
             return None
@@ -81,7 +86,7 @@ class Controls:
         control = self._control(site, policy, probe.proxy.label)
         if control is None or not control.may_use(probe.endpoint):
             return None
-        self._failed_on_work.difference_update(probe.probed)
+        self._failed_on_work.difference_update(_tested(probe))
         return control, site
 
     # Scouts

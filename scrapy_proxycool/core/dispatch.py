@@ -131,8 +131,12 @@ class Dispatch:
         self._count(lease, +1)
         if self._next_expiry is None or lease.expires < self._next_expiry:
             self._next_expiry = lease.expires
-        is_work_probe = lease.probed and page.purpose is Purpose.WORK
-        if is_work_probe and (control := self.controls.in_place_of(lease)):
+        is_test = lease.probed or lease.site.doubt.trouble
+        if (
+            is_test
+            and page.purpose is Purpose.WORK
+            and (control := self.controls.in_place_of(lease))
+        ):
             self.admission.take_back(lease, now)
             self.admission.tiers.give_back(lease)
             self._count(lease, -1)

@@ -186,14 +186,11 @@ class Judgement:
             self._evidence.test_failed(lease, outcome, now)
         else:
             suspected = self._evidence.failed(lease, outcome, trail, now) and not too_fast
-            # Until the crawl has had one page, most of a long list may be banned.
-            if not self._registry.has_served and outcome.sign in ANSWERED:
-                suspected &= len(page.attempts) >= min(lease.rings.size // 4 - 1, FIRST_PAGE_TRIES)
+            suspected &= not (outcome.sign in ANSWERED and self._is_early(lease))
         if outcome.retry_after and not lease.is_stale:  # nothing cooled, so the page itself waits
             retry.hold_back(page, outcome.retry_after, now)
         retry.record(lease, outcome, suspected=suspected)
-        if lease.probed:
-            self._controls.note_failed_probe(lease)
+        self._controls.note_failed(lease)
         if lease.session:
             admission.sessions.failed(lease.session, lease, outcome)
         if site.tier and admission.tiers.failed(lease, outcome, now):
@@ -209,6 +206,11 @@ class Judgement:
             return Verdict.DELIVER
         return Verdict.RETRY
 
+    def _is_early(self, lease: Lease) -> bool:
+        """Until the crawl has had one page, most of a long list may be banned."""
+        tries = min(lease.rings.size // 4 - 1, FIRST_PAGE_TRIES)
+        return not self._registry.has_pages and len(lease.page.attempts) < tries
+
     def _blocked_by_redirect(
         self, origin: Lease, hop: Lease, outcome: Outcome, now: float
     ) -> Verdict:
@@ -223,7 +225,7 @@ class Judgement:
             trail.throttled += 1
         if origin.session and not is_limit:  # its retry will go the same way, and so show nothing
             self._was_blocked(origin, outcome, now)
-        retry.record(origin, outcome, suspected=not is_limit)
+        retry.record(origin, outcome, suspected=not (is_limit or self._is_early(origin)))
         hop.page.redirected_by = None
         return Verdict.RESTART
 

@@ -166,6 +166,7 @@ class Site(Breaker):
         "servers",
         "stalls",
         "tier",
+        "warned_after",
     )
     site: str
 
@@ -175,9 +176,12 @@ class Site(Breaker):
         self.closed_routes: set[str] = set()
         self.leases: dict[Lease, None] = {}
         self.in_use: dict[str, int] = {}  # leases by endpoint
-        self.has_pages = False  # it has served something other than robots.txt
+        self.has_pages = (
+            False  # it has served something other than robots.txt, errors and redirects
+        )
         self.heard = 0  # its answers, less its silences through endpoints that work
         self.last_served = 0
+        self.warned_after = -1  # `last_served` at the latest warning of a stall, kept by patience
         self.servers: dict[Proxy, int] = {}  # those that served it lately, the latest last
         self.latencies = (Latency(), Latency())  # of plain requests, and of a browser's
         self.answers = Answers()

@@ -20,7 +20,7 @@ def site_statuses(dispatch: Dispatch, now: float, *, notable_only: bool) -> dict
     waiting = Counter(page.site for page in dispatch.waiting_pages)
     longest: dict[str, Lane] = {}
     for lane in sorted(dispatch.room.lanes.values(), key=len):
-        if page := next((each for each in lane if each.purpose is Purpose.WORK), None):
+        if (page := next(iter(lane))).purpose is Purpose.WORK:
             longest[page.site] = lane
     first_endpoint_back = None
     if any(block.lack is Lack.ENDPOINT for block in dispatch.room.blocks):

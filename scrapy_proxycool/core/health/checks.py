@@ -124,6 +124,8 @@ class Checks:
     def vouch(self, lease: Lease, now: float) -> None:
         """The route has served an ordinary page, so what it answered before was genuine."""
         answers, label = lease.site.answers, lease.proxy.label
+        if any(held.answer == lease.answer for held in answers.withheld.get(label, ())):
+            return  # it is the same answer again, to a page that could not be held
         if label in answers.unchecked:
             answers.unchecked.remove(label)
         if label in answers.withheld and not lease.endpoint.rotating:

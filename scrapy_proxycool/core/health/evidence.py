@@ -156,7 +156,12 @@ class Evidence:
         lease, outcome = accusation
         if outcome.sign is not Sign.THROTTLED or not outcome.retry_after or lease.endpoint.rotating:
             return False
-        self.paths.cool(self.paths.route(lease), accusation, "it was told when to come back", now)
+        route, asked = (
+            self.paths.route(lease),
+            min(outcome.retry_after, lease.page.policy.max_retry_after),
+        )
+        self.paths.cool(route, accusation, "it was told when to come back", now)
+        self._registry.postpone(route, now + asked)
         return True
 
     def _fail_probes(self, accusation: Accusation, now: float) -> bool:

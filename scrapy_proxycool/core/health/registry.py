@@ -44,7 +44,7 @@ class Registry:
         self.out_of_service: Counter[State] = Counter()  # listed endpoints that are not eligible
         self.leases: dict[Lease, None] = {}
         self.serial = 0
-        self.has_served = False
+        self.has_pages = False
         self.on_change = on_change  # its state, standing or room may have changed
         self._random = random
         self._events = events
@@ -191,9 +191,10 @@ class Registry:
         if site.routes and (route := lease.route) and lease.is_current(route):
             route.has_served = True
             self._reward(route)
-        proxy.has_served |= not (lease.answer and lease.answer.odd)
-        self.has_served = True
-        site.has_pages |= not lease.page.is_robots
+        if not (lease.answer and lease.answer.odd):
+            proxy.has_served = True
+            if not lease.page.is_robots:
+                site.has_pages = self.has_pages = True
         site.last_served = max(site.last_served, lease.serial)
         site.servers[proxy] = max(site.servers.pop(proxy, 0), lease.serial)
         if len(site.servers) > RECENT_SERVERS:
@@ -263,6 +264,13 @@ class Registry:
         for peer in peers:
             if peer.down_since > recovered.down_since - length / 2:
                 self.hasten(peer, max(now, peer.down_since + length))
+
+    def postpone(self, breaker: Breaker, deadline: float) -> None:
+        """Lengthen a pause, as the site has asked."""
+        if breaker.state is State.COOLING:
+            breaker.earliest_probe = max(breaker.earliest_probe, deadline)
+            if deadline > (breaker.deadline or math.inf):
+                self._set_deadline(breaker, deadline)
 
     def hasten(self, breaker: Breaker, deadline: float) -> None:
         """Cut a pause short, but not below `cooldown` or what the site asked for."""

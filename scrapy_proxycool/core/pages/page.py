@@ -48,6 +48,7 @@ class Trail:
     suspected: bool = False  # the last failure may have been the page's own
     failures: int = 0  # all such failures, those that chance explains included
     uncompared: int = 0  # of those, how many since its site last served anything
+    passed_over: int = 0  # refusals after its site had served something else, whoever was blamed
     outages: int = 0  # the site's count when it last failed
     cuts: int = 0
     holds: int = 0

@@ -104,13 +104,11 @@ class Patience:
     # Pages and sites
 
     def _review(self, lane: Lane, now: float) -> None:
-        for control in [page for page in lane if page.purpose is not Purpose.WORK]:
-            if now < control.waiting_since + CONTROL_WAIT:
-                self._set_alarm(lane, control.waiting_since + CONTROL_WAIT)
-            else:
-                self._give_up(control, GiveUp(Reason.WAIT, "it would come too late"), now)
-        pages = [page for page in lane if page.purpose is Purpose.WORK]
-        if not (pages and lane.block and (stall := pages[0].stall)):
+        pages = list(lane)
+        if pages[0].purpose is not Purpose.WORK:
+            self._review_controls(lane, now)
+            return
+        if not (lane.block and (stall := pages[0].stall)):
             return
         site, lack, policy = self._registry.site(pages[0].site), lane.block.lack, pages[0].policy
         # What it waits for can change without the lane's knowing, so it is looked at now and then.
@@ -149,6 +147,16 @@ class Patience:
                 self._give_up(page, reason, now)
         self._set_alarm(lane, due)
 
+    def _review_controls(self, lane: Lane, now: float) -> None:
+        for control in list(lane):
+            # A site's own control holds nothing up by waiting for its turn.
+            may_queue = lane.block and lane.block.lack.is_queueing and not control.via
+            limit = control.policy.max_wait if may_queue else CONTROL_WAIT
+            if (deadline := control.waiting_since + max(limit, CONTROL_WAIT)) > now:
+                self._set_alarm(lane, min(deadline, now + CONTROL_WAIT))
+            else:
+                self._give_up(control, GiveUp(Reason.WAIT, "it would come too late"), now)
+
     def _limit(self, page: Page, site: Site, lack: Lack) -> tuple[float, GiveUp | None]:
         """A limit below max_wait, where the evidence says that waiting will not help."""
         last = site.doubt.last
@@ -178,7 +186,12 @@ class Patience:
         seconds = stall.seconds(now)
         if limit < patience or seconds < min(WARN_AFTER, patience / 2) or not site.doubt.last:
             return
-        if (self.crawl if lack is Lack.ENDPOINT else stall).is_news("stalled"):
+        if lack is Lack.ENDPOINT:
+            is_news = self.crawl.is_news("stalled")
+        else:  # each of a site's sessions has a stall of its own
+            is_news = stall.is_news("stalled") and site.warned_after != site.last_served
+            site.warned_after = site.last_served
+        if is_news:
             self._warn(
                 f"Nothing has come from {site.site} for {seconds:.0f}s, and its pages are waiting "
                 f"for {lack.value}{_last(site)}. Probes go on. The pages are given up after "
@@ -224,7 +237,7 @@ class Patience:
 
     def _refused_logins(self) -> int:
         """How many endpoints had worked, if all of those are now out for their login."""
-        if not (self._registry.has_served and self._registry.out_of_service.total()):
+        if not (self.served_at > -math.inf and self._registry.out_of_service.total()):
             return 0
         count = 0
         for proxy in self._registry.proxies.values():

@@ -19,6 +19,8 @@ MIN_FREE_SECONDS = 1.0
 # A robots.txt that is refused to all means no rules, so this many proxies are asked for it.
 ROBOTS_WITNESSES = 20
 USUAL_ATTEMPTS = Policy().max_attempts
+EXCUSES = 3  # for each of the usual attempts, while its site serves others
+_TURNED_DOWN = (Sign.REFUSED, Sign.PAGE_ERROR)
 
 
 def trail_of(page: Page) -> Trail:
@@ -31,15 +33,20 @@ def record(lease: Lease, outcome: Outcome, *, suspected: bool) -> None:
     page, site, label = lease.page, lease.site, lease.proxy.label
     trail = trail_of(page)
     refund(page, site)
+    is_final = False
     if site.last_served > trail.last_serial:
         trail.uncompared = 0
+        # Where bans come and go, each refusal has an excuse, and a forbidden page would not end.
+        if outcome.sign in _TURNED_DOWN and not (lease.probed or lease.answer):
+            trail.passed_over += 1
+            is_final = trail.passed_over > EXCUSES * USUAL_ATTEMPTS * site.noise.dilution()
     trail.tried = [*(each for each in trail.tried[-REMEMBERED_ENDPOINTS:] if each != label), label]
     trail.last, trail.last_serial, trail.suspected = outcome, lease.serial, suspected
     trail.failures += suspected
     trail.uncompared += suspected
     trail.cuts += outcome.sign is Sign.OVERDUE and not lease.trial
-    charged = suspected and not _chance_explains(page, trail, site, outcome)
-    if suspected and not lease.probed:
+    charged = is_final or (suspected and not _chance_explains(page, trail, site, outcome))
+    if suspected and not (lease.probed or is_final):
         trail.charges[len(page.attempts)] = lease
     seconds = round(lease.elapsed, 3)
     page.attempts.append(

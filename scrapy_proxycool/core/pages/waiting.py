@@ -139,8 +139,6 @@ class WaitingRoom:
         return True
 
     def _best_probe(self, lane: Lane, first: Page) -> Page:
-        if first.purpose is not Purpose.WORK:
-            return first
         safe = (page for page in lane if page.safe)
         return next((page for page in lane.fresh if page.suits_a_probe), None) or next(safe, first)
 
@@ -161,6 +159,8 @@ class WaitingRoom:
                 for topic in _topics(block):
                     self._by_topic.setdefault(topic, OrderedDict())[block] = None
             self._blocked[block][lane] = None
+            # Pages are waiting for what a control will show.
+            self._blocked[block].move_to_end(lane, last=next(iter(lane)).purpose is Purpose.WORK)
         lane.block = block
 
 

@@ -72,7 +72,9 @@ class Picker:
             # A failure here should mean something, so it goes through the surest endpoint.
             accusers = (each.lease.proxy.label for each in site.doubt.failures)
             self._avoid = {*tried, *site.doubt.witnesses, *accusers}
-            if site.state is State.PROBE_ALLOWED:  # its best routes may have cooled along with it
+            if (
+                site.doubt.trouble or site.state is State.PROBE_ALLOWED
+            ):  # its best routes have cooled
                 self._probes = Standing.RETURNING
             proxy = None if site.pace.rate else self._latest_server()
         else:
@@ -105,7 +107,7 @@ class Picker:
         """Lower the bar a step at a time."""
         self._avoid = last_tried
         may_try = self._page.purpose is Purpose.WORK
-        if self._site.servers and self._passed_over and (proxy := self._ranked()):
+        if self._site.has_pages and self._passed_over and (proxy := self._ranked()):
             return proxy
         if may_try and (proxy := self._trial(Standing.UNTRIED)):
             return proxy
@@ -152,7 +154,10 @@ class Picker:
         return True
 
     def _may_take(self, breaker: Breaker) -> bool:
-        return self._may_probe or breaker.state is not State.PROBE_ALLOWED
+        if self._may_probe or breaker.state is not State.PROBE_ALLOWED:
+            return True
+        # An endpoint that has never worked loses nothing by a poor probe.
+        return isinstance(breaker, Proxy) and not breaker.proven and self._page.repeatable
 
     def _is_barred(self, proxy: Proxy) -> bool:
         page, site, label = self._page, self._site, proxy.label

@@ -222,8 +222,9 @@ def test_probe_without_a_verdict_is_offered_again(end):
 
 
 def test_probe_is_a_safe_page_that_has_not_failed_if_one_waits():
-    bench = Bench(1)
-    failed, post, fresh = bench.attempt(DEAD).page, bench.page(safe=False), bench.page()
+    bench = Bench(1).warm()
+    bench.cool(A)
+    failed, post, fresh = bench.sent[-1].page, bench.page(safe=False), bench.page()
     for page in (failed, post, fresh):
         bench.ask(page)
     bench.wait(bench.coolings[0].pause)
