@@ -57,9 +57,9 @@ TIERS = {"cheap": range(400), "dear": range(400, PROXIES)}
 CHOOSY_SITES = (11, 12, 20)  # refuse the cheap tier in every other spell
 SPELL = 12 * EPISODE
 HIDDEN_LIMITS = {  # by site
-    1: {"requests": 6, "per": "site"},
+    1: {"requests": 2, "per": "site"},
     2: {"requests": 1, "seconds": 5, "per": "address"},
-    3: {"requests": 30, "seconds": 5, "per": "site", "headers": "ratelimit"},
+    3: {"requests": 10, "seconds": 5, "per": "site", "headers": "ratelimit"},
 }
 DELAYED_SITES, ROUTE_DELAY = (4, 5), 5.0
 

@@ -1,5 +1,6 @@
 """The crawl that soak.py judges. It writes to files, so that its own memory stays flat."""
 
+import itertools
 import json
 import time
 from pathlib import Path
@@ -10,7 +11,8 @@ from footprint import open_descriptors, resident_megabytes
 from scrapy_proxycool import provenance, signals
 
 ADVERT = b"<html><title>Buy more proxies</title></html>"
-LANES = 4999  # chains of pages, each of which asks for its next when one ends
+# Each site has this many pages in progress, so a slow site holds up no other.
+LANES = 6
 
 
 class Soak(scrapy.Spider):
@@ -21,41 +23,40 @@ class Soak(scrapy.Spider):
         self.crawler.signals.connect(self.changed, signals.state_changed)
         self.done = 0
         self.cpu = time.process_time()
-        for number in range(min(LANES, self.pages)):
-            yield self.page(number)
+        self.numbers = itertools.count()
+        for site in self.sites * LANES:
+            yield self.page(next(self.numbers), site)
 
-    def site_of(self, number):
-        return self.sites[number * 7919 % len(self.sites)]
-
-    def page(self, number):
+    def page(self, number, site):
         session = {"proxycool": {"session": number % 500}} if number % 10 == 0 else {}
         return scrapy.Request(
-            f"{self.site_of(number)}{number}",
-            cb_kwargs={"number": number},
+            f"{site}{number}",
+            cb_kwargs={"number": number, "site": site},
             meta=session,
             errback=self.failed,
             dont_filter=True,
         )
 
-    def parse(self, response, number):
+    def parse(self, response, number, site):
         if response.body == ADVERT:
-            self.write("advert", number, provenance(response)["endpoint"], self.site_of(number))
-            return self.ended(number, "advert")
+            self.write("advert", number, provenance(response)["endpoint"], site)
+            return self.ended("advert", number, site)
         whole = f"/{number}</title>" in response.text and response.text.endswith("</html>")
-        return self.ended(number, "ok" if whole else "wrong")
+        return self.ended("ok" if whole else "wrong", number, site)
 
     def failed(self, failure):
         response = getattr(failure.value, "response", None)
         outcome = f"{failure.type.__name__} {response.status if response else failure.value}"
-        return self.ended(failure.request.cb_kwargs["number"], outcome)
+        return self.ended(outcome, **failure.request.cb_kwargs)
 
-    def ended(self, number, outcome):
+    def ended(self, outcome, number, site):
         self.write("page", number, outcome)
         self.done += 1
         if self.done % (self.pages // 10) == 0:
             cpu = time.process_time() - self.cpu
             self.write("sample", self.done, cpu, resident_megabytes(), open_descriptors())
-        return [self.page(number + LANES)] if number + LANES < self.pages else []
+        following = next(self.numbers)
+        return [self.page(following, site)] if following < self.pages else []
 
     def changed(self, transition):
         if transition.scope == "endpoint":

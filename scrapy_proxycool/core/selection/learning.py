@@ -12,7 +12,10 @@ LONG_ROUND, UNDER_AVERAGE = 32, 0.94
 FIRST_STEP, LARGEST_STEP = 0.0005, 0.01  # the rise with each success
 PATIENCE = 60  # successes, after which the step has doubled: the limit may have lifted
 WARY_PATIENCE = 1000  # near a limit that draws a penalty
-GUESS_RISE = 0.02  # each second, until a second round shows that there is a limit at all
+# A limit stops a bold rise where it stopped the last one, and stray refusals do not.
+BOLD_STEP, BOLD_RISE = 0.005, 0.01  # with each success or each second, whichever is more
+SAME_RATE = 1.12  # two rounds that begin within this factor of each other
+CAREFUL_ROUNDS = 2  # that follow, before the next bold one
 MAX_WEIGHT = 4  # at a slow site a success counts once for each second of its gap, up to this
 BARREN_ROUNDS = 2  # with no success between, after which slowing down is evidently no use
 MIN_RATE, MAX_RATE = 1 / 600, 10_000
@@ -33,7 +36,8 @@ class LearnedRate:
         self._average: float | None = None  # of a long round among the last few
         self._short_rounds = 0  # since then
         self._patience = PATIENCE
-        self._is_guess = False  # the rate is a first cut, which a passing burst may have caused
+        self._careful = 0  # rounds left, this one included
+        self._first_rate = 0.0  # of this round
         self._before_penalty: float | None = None  # the rate last cut, until a penalty shows
         self._resumed: float | None = None  # when the last wait that the site asked for ended
         self._noise = RefusalNoise()
@@ -45,7 +49,8 @@ class LearnedRate:
     def adopt(self, rate: float, latest_serial: int) -> None:
         """Start from what another process, or an earlier run, has learned."""
         self.rate, self._accepted, self._missed, self._began = rate, 0, 0, math.inf
-        self._cut_serial, self._noise.test, self._is_guess = latest_serial, None, False
+        self._cut_serial, self._noise.test = latest_serial, None
+        self._careful, self._first_rate = CAREFUL_ROUNDS, rate
 
     def scale(self, factor: float) -> None:
         """This process's share of the limit has changed, so its own record no longer applies."""
@@ -67,7 +72,9 @@ class LearnedRate:
         weight = max(gap, 1)
         boldness = (weight * self._accepted / self._patience) ** 2
         step = weight * min(FIRST_STEP * (PATIENCE / self._patience + boldness), LARGEST_STEP)
-        self.rate *= 1 + max(step, GUESS_RISE * gap * self._is_guess)
+        if not (self._careful or self.has_windows or self._patience > PATIENCE):
+            step = max(step, BOLD_STEP, BOLD_RISE * gap)
+        self.rate *= 1 + step
         if boldness > 1 and self.rate > min(LIFTED * achieved, MAX_RATE):
             self._unpace()
 
@@ -133,11 +140,15 @@ class LearnedRate:
         self._begin_round(rate, latest_serial, now)
 
     def _begin_round(self, rate: float | None, latest_serial: int, now: float) -> None:
-        self._is_guess = self.rate is None and not self.has_windows
+        if self._careful:
+            self._careful -= 1
+        elif rate and self._first_rate / SAME_RATE < rate < self._first_rate * SAME_RATE:
+            self._careful = CAREFUL_ROUNDS
+        self._first_rate = rate or 0.0
         self.rate = rate and max(rate, MIN_RATE)
         self._cut_serial, self._began, self._accepted, self._missed = latest_serial, now, 0, 0
 
     def _unpace(self) -> None:
         self.rate = self._average = self._before_penalty = None
-        self._patience = PATIENCE
+        self._patience, self._careful, self._first_rate = PATIENCE, 0, 0.0
         self._noise.tally = None

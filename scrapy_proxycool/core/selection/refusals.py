@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-MIN_SHARE, MAX_SHARE = 0.015, 0.45  # of the requests; commoner refusals are a limit
+MIN_SHARE, MAX_SHARE = 0.015, 0.45  # rarer ones slow nothing, and commoner ones are a limit
 TOLERANCE = 8  # refusals beyond the known noise that begin a round
 ROUNDS_PER_TEST = 4
 TEST_RATE = 0.7  # of a rate that has been served
-FALLEN = 0.8  # of an earlier round's rate
 TEST_LENGTH = 5  # the refusals that noise would bring in it
 
 
@@ -17,13 +16,9 @@ class Tally:
     """What was sent since some refusal. Any burst was used up then, so the limit allows it."""
 
     since: float
-    rate: float  # the highest that a round began with
+    rate: float
     accepted: int = 0
     refused: int = 0
-
-    @property
-    def share(self) -> float:
-        return self.refused / (self.refused + self.accepted)
 
 
 @dataclass(slots=True)
@@ -79,17 +74,14 @@ class RefusalNoise:
         tally = self.tally
         if tally:
             tally.refused += 1
-            tally.rate = max(tally.rate, rate)
-            is_falling = rate < tally.rate * FALLEN
+            is_falling = rate < tally.rate * TEST_RATE
             if tally.refused < (ROUNDS_PER_TEST if is_falling else self._rounds_per_test):
-                return rate
-            # A limit that is just met refuses rarely too, but at a steady rate.
-            if tally.share <= MIN_SHARE and not is_falling:
                 return rate
         self.tally = Tally(now, rate)
         if tally is None or now <= tally.since:
             return rate
-        if (share := tally.share) >= MAX_SHARE:
+        share = tally.refused / (tally.refused + tally.accepted)
+        if not MIN_SHARE < share < MAX_SHARE:
             return rate
         self.test = SlowStretch(share, TEST_LENGTH / share, resume_at=rate)
         return min(rate, TEST_RATE * tally.accepted / (now - tally.since))
