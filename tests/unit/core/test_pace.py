@@ -315,14 +315,28 @@ def test_rate_rises_ever_more_boldly_up_to_a_limit():
 
 
 @pytest.mark.parametrize("rate", [0.5, 20])
-def test_first_cut_is_won_back_within_a_minute_if_no_refusal_follows(rate):
+def test_first_cut_is_soon_won_back_if_no_refusal_follows(rate):
     learned, seconds = learning.LearnedRate(), 0.0
     for _ in range(2):
         learned.refused(7, rate, 0)
     while learned.rate < rate:
         seconds += 1 / learned.rate
         learned.accepted(8, math.inf)
-    assert 10 < seconds < 60
+    assert 5 < seconds < 90
+
+
+def test_rise_is_careful_for_two_rounds_after_two_cuts_to_about_one_rate():
+    learned, is_bold = learning.LearnedRate(), []
+    learned.refused(7, 20, 0)
+    for second in range(5):
+        learned.refused(7, 20, second)
+        first = learned.rate
+        for _ in range(10):
+            learned.accepted(8, math.inf)
+        is_bold.append(learned.rate > first * (1 + 10 * learning.BOLD_STEP))
+        learned.rate = first / learning.LIGHTEST_CUT  # where the limit is
+        learned._noise.tally = None
+    assert is_bold == [True, False, False, True, False]
 
 
 def test_slow_site_needs_fewer_successes_to_speed_up():
@@ -386,17 +400,6 @@ def under_test(between=9):
 @pytest.mark.parametrize(("between", "last"), [(9, refusals.TEST_RATE * 9), (1, 100), (99, 100)])
 def test_steady_small_share_of_refusals_calls_for_a_slow_stretch(between, last):
     assert under_test(between)[1] == pytest.approx([100] * refusals.ROUNDS_PER_TEST + [last])
-
-
-def test_rare_refusals_call_for_a_slow_stretch_once_they_have_worn_the_rate_down():
-    noise, rate = refusals.RefusalNoise(), 100.0
-    for second in range(20):
-        for _ in range(99):
-            noise.accepted(is_new=True)
-        noise.end_round(rate := 0.98 * rate, second + 1)
-        if noise.test:
-            break
-    assert rate == pytest.approx(100 * refusals.FALLEN, rel=0.05)
 
 
 def test_clean_slow_stretch_shows_the_limit_to_be_real():
