@@ -28,6 +28,7 @@ class Picker:
         "_lenient",
         "_may_probe",
         "_now",
+        "_owes_probe",
         "_paces",
         "_page",
         "_passed_over",
@@ -56,6 +57,7 @@ class Picker:
         self._lenient = False  # suspects will do
         self._probes = Standing.WORKING  # the worst standing whose route may be probed
         self._passed_over = False
+        self._owes_probe = False  # to a route that has served, which this page may not give it
         self._lacks: tuple[Lack, ...] = ()
         self._soonest = math.inf
         self._waits_on_others = False  # what other sites do with an endpoint is in the way
@@ -109,6 +111,8 @@ class Picker:
         may_try = self._page.purpose is Purpose.WORK
         if self._site.has_pages and self._passed_over and (proxy := self._ranked()):
             return proxy
+        if self._site.doubt.trouble and self._owes_probe:
+            return None  # the waiting room will find a page for it, which beats combing a long list
         if may_try and (proxy := self._trial(Standing.UNTRIED)):
             return proxy
         if self._site.doubt.trouble and self._waits_on_others:
@@ -127,6 +131,7 @@ class Picker:
         route = site.routes.get(label) if site.routes else None
         if route is not None and (route.load >= route.window or not self._may_take(route)):
             self.is_busy |= bool(route.window)
+            self._owes_probe |= route.has_served and route.load < route.window
             return self._note(Lack.ROUTE)
         limit = proxy.endpoint.max_concurrency or UNLIMITED
         if proxy.load >= proxy.window or proxy.in_flight >= limit or not self._may_take(proxy):

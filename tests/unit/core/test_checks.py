@@ -238,6 +238,15 @@ def test_advert_exposed_at_one_site_frees_a_session_at_another():
     assert (home, OTHER) in bench.cooled
 
 
+def test_advert_in_answer_to_a_post_vouches_for_no_other():
+    bench = Bench(3)
+    first, held, post = bench.attempt(ADVERT, A), bench.send(via=A), bench.page(safe=False)
+    bench.send(via=B)
+    assert bench.report(held, first.answer) is Verdict.WITHHOLD
+    bench.report(bench.send(post, A), ADVERT)
+    assert bench.verdicts == {}
+
+
 def test_answer_of_the_only_endpoint_is_delivered_at_once():
     bench = Bench(1).warm()
     assert bench.report(bench.send(), NOT_FOUND) is Verdict.DELIVER

@@ -7,9 +7,11 @@ from bench import (
     LATENCY,
     NOT_FOUND,
     OTHER,
+    PAGE_ERROR,
     RESET,
     SITE,
     UNAVAILABLE,
+    UNREACHABLE,
     A,
     B,
     Bench,
@@ -214,3 +216,27 @@ def test_queued_scout_stays_home_once_an_endpoint_works():
     [scout] = bench.pool.advance(bench.now)
     bench.report(lease)
     assert (bench.depart(scout.lease), bench.site().in_flight) == (None, 0)
+
+
+def test_site_in_trouble_is_asked_for_its_control_page_while_a_long_list_is_tried():
+    bench = Bench(300).warm(labels=[A, B])
+    forbidden, outage_ends = bench.pages(12), bench.now + 2
+
+    def network(lease):
+        if lease.endpoint.label not in (A, B):
+            return UNREACHABLE
+        return BANNED if bench.now < outage_ends or lease.page in forbidden else SERVED
+
+    bench.network = network
+    bench.start(forbidden)
+    bench.wait(3)
+    assert bench.serves_now(bench.pages(4), 60)
+
+
+def test_control_waits_its_turn_at_a_slow_site():
+    bench = Bench(1, route_delay=45)
+    erring = bench.pages(6)
+    bench.network = lambda lease: PAGE_ERROR if lease.page in erring else SERVED
+    bench.crawl(1)
+    bench.crawl(erring)
+    assert (bench.cooled, bench.closed) == ([], None)

@@ -12,6 +12,7 @@ from bench import (
     SITE,
     TIMEOUT,
     UNAVAILABLE,
+    UNREACHABLE,
     A,
     B,
     Bench,
@@ -426,3 +427,27 @@ def test_endpoint_that_an_earlier_run_proved_goes_first_and_is_not_rationed():
     bench.pool.restore(C)
     assert [bench.send().endpoint.label for _ in range(3)] == [C] * 3
     assert bench.pool.endpoint_status(bench.now)[C].proven
+
+
+def test_later_retry_after_lengthens_a_pause_that_has_begun():
+    bench = Bench(2).warm()
+    leases = [bench.send(via=A) for _ in range(2)]
+    for lease, seconds in zip(leases, (20, 40), strict=True):
+        bench.report(lease, come_back_in(seconds))
+    bench.wait(39)
+    assert bench.state(A, SITE) is State.COOLING
+    bench.wait(2)
+    assert bench.state(A, SITE) is State.PROBE_ALLOWED
+
+
+def test_page_that_has_failed_probes_an_endpoint_that_has_never_worked():
+    bench = Bench(3)
+    outage_ends = bench.now + 2
+
+    def network(lease):
+        if lease.endpoint.label != A:
+            return UNREACHABLE
+        return DEAD if bench.now < outage_ends else SERVED
+
+    bench.network = network
+    assert bench.serves_now(bench.pages(1), 60)

@@ -32,7 +32,7 @@ from bench import (
 
 from scrapy_proxycool.core.events import GiveUp, Reason
 from scrapy_proxycool.core.outcome import NOTHING, SERVED, Attempt, Reach
-from scrapy_proxycool.core.pages.retry import ROBOTS_WITNESSES
+from scrapy_proxycool.core.pages.retry import EXCUSES, ROBOTS_WITNESSES
 from scrapy_proxycool.core.states import Phase
 
 
@@ -270,3 +270,16 @@ def test_forbidden_page_in_a_session_ends_after_one_move():
     [end] = bench.crawl([spoil(bench, bench.page(session="s"), BANNED)])
     assert end.reason is Reason.ATTEMPTS
     assert bench.cooled == [(home, SITE)]
+
+
+def test_refusals_are_excused_only_so_often_while_the_site_serves_others():
+    bench = Bench(2).warm()
+    page = bench.page()
+    for _ in range(EXCUSES * 6 + 6):
+        assert bench.pool.obstacle(page) is None
+        lease = bench.send(page, A)
+        bench.pool.disable(A, "a test")  # which excuses whatever was sent through it
+        bench.report(lease, BANNED)
+        bench.pool.enable(A)
+        bench.attempt(via=A)
+    assert bench.pool.obstacle(page).reason is Reason.ATTEMPTS

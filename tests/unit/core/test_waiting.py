@@ -372,6 +372,14 @@ def test_site_that_never_answered_is_given_up_soon_while_others_are_served(stray
     assert len(bench.warnings) == 1
 
 
+def test_stalled_site_is_warned_of_once_however_many_sessions_wait():
+    bench = Bench(4).warm()
+    bench.network = lambda lease: UNAVAILABLE
+    bench.start([bench.page(session=number) for number in range(8)])
+    bench.wait(3 * WARN_AFTER)
+    assert len(bench.warnings) == 1
+
+
 def test_site_that_only_says_it_is_down_gets_full_patience():
     bench = Bench(4).warm(OTHER)
     ends = bench.now + 3 * GONE_SECONDS
