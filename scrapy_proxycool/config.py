@@ -139,7 +139,8 @@ class Config:
             raise ConfigError(f"no proxy is left: {note}" if note else self._no_proxies())
         if note:
             logger.warning("Proxies set aside: %s", note)
-        for policy in (self.policies.base, *self.policies.by_site.values()):
+        policies = (self.policies.base, *self.policies.by_site.values())
+        for policy in policies:
             for tags in [policy.tags | {tier} for tier in policy.tiers] or [policy.tags]:
                 if not any(tags <= each.tags for each in endpoints):
                     known = sorted({tag for each in endpoints for tag in each.tags})
@@ -147,7 +148,6 @@ class Config:
                     raise ConfigError(
                         f"{where}no proxy has the tags {sorted(tags)}; the pool's tags are {known}"
                     )
-        policies = (self.policies.base, *self.policies.by_site.values())
         if all(policy.tiers for policy in policies):
             tiers = {tier for policy in policies for tier in policy.tiers}
             if unused := sum(tiers.isdisjoint(each.tags) for each in endpoints):

@@ -15,7 +15,7 @@ from scrapy.http import HtmlResponse, Response
 
 from .api import middleware_of, provenance
 from .core import values
-from .core.outcome import Sign
+from .core.outcome import BANS, Sign
 from .core.policy import CAUSE_FIELDS, READERS
 from .core.states import Cause
 from .core.values import ConfigError, check_names, located
@@ -117,7 +117,7 @@ class ClassifiesContract(_Contract):
         outcome = runtime.classifier.of_response(
             response.request, page, policy, tunnelled=False
         ).outcome
-        is_ban = outcome.sign in (Sign.REFUSED, Sign.THROTTLED)
+        is_ban = outcome.sign in BANS
         actual = str(outcome.cause or "ok")
         if outcome.sign is Sign.NOTHING:
             raise ContractFail(

@@ -19,7 +19,7 @@ from scrapy.responsetypes import responsetypes
 from scrapy.utils.misc import load_object
 
 from ..compat.compression import decoded_body
-from ..core.outcome import NOTHING, SERVED, Outcome, Sign, printable
+from ..core.outcome import BANS, NOTHING, SERVED, Outcome, Sign, printable
 from ..core.policy import Policy
 from ..core.states import Cause, Phase
 from ..core.values import ConfigError, located
@@ -31,13 +31,12 @@ logger = logging.getLogger(__name__)
 
 _HOOKS = ("proxycool_classify", "response_is_ban", "exception_is_ban")
 _PAGES = (Sign.SERVED, Sign.PAGE_ERROR, Sign.UNAVAILABLE, Sign.NOTHING)
-_BANS = (Sign.REFUSED, Sign.THROTTLED)
 
 
 class Reading(NamedTuple):
     outcome: Outcome
     passes: bool  # goes on to the other middlewares and the spider
-    wanted: bool = False  # the spider asked for this status
+    wanted: bool = False  # the spider asked for this status, or a hook has cleared it
 
 
 _GOOD = Reading(SERVED, passes=True)
@@ -101,7 +100,7 @@ class Classifier:
             return _GOOD
         if outcome.sign is Sign.PAGE_ERROR and not (is_robots or response.status in self._retried):
             outcome = replace(outcome, sign=Sign.SERVED)  # final, and so compared as a 404 is
-        was_ban = outcome.sign in _BANS
+        was_ban = outcome.sign in BANS
         from_site = was_ban or outcome.sign in _PAGES
         if policy.ban_patterns or self._hooks:
             readable = self.readable(request, response)
@@ -115,7 +114,7 @@ class Classifier:
                 return self._crashed(outcome)
         if from_site and not 200 <= response.status < 300 and self._is_wanted(request, response):
             # It is a page like any other to this spider, though Retry-After still binds.
-            if outcome.sign in _BANS and not outcome.retry_after:
+            if outcome.sign in BANS and not outcome.retry_after:
                 outcome = replace(outcome, sign=Sign.SERVED)
             return Reading(outcome, passes=True, wanted=True)
         is_cleared = was_ban and outcome.sign is Sign.SERVED  # by a hook, which has the last word
@@ -124,7 +123,7 @@ class Classifier:
     def of_exception(
         self, request: Request, error: Exception, known: Outcome | None, *, in_body: bool
     ) -> Reading:
-        """`known` is the reason, if it was the pool that abandoned the download."""
+        """`known` is the reason, if the pool abandoned the download or the adapter can tell."""
         outcome = known or classify_exception(error, in_body=in_body)
         if outcome.sign is Sign.OVERDUE:
             return Reading(outcome, passes=False)
@@ -146,7 +145,7 @@ class Classifier:
         if custom := self._custom(request, response, outcome):
             return custom
         is_ban = self._ask("response_is_ban", request, response) if from_site else None
-        if is_ban is None or bool(is_ban) == (outcome.sign in _BANS):
+        if is_ban is None or bool(is_ban) == (outcome.sign in BANS):
             return outcome
         if is_ban:
             return site_said(Sign.REFUSED, f"response_is_ban (HTTP {response.status})")

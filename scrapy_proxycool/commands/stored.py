@@ -14,7 +14,7 @@ from ..stores.base import Counts, Record, Store
 
 
 def stored_records(store: Store) -> dict[Key, Record]:
-    return {record.key: record for record in store.read()[0]}
+    return {record.key: record for record in store.read()}
 
 
 def stored_sites(records: Mapping[Key, Record], counts: Counts, now: float) -> list[dict[str, Any]]:

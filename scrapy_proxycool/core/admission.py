@@ -135,7 +135,7 @@ class Admission:
                     return rings, proxy, True
                 if tester.is_busy:
                     break
-                tiers.skip(site, page, tier, now)
+                tiers.test_failed(site, page, tier, now)  # it has no endpoint to test with
             if not exhausted and (proxy := picker.pick(self.trials.allows)):
                 return own, proxy, state.candidate is not None
             if picker.is_busy:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from .dispatch import Dispatch
 from .events import Judged, PoolEvent, Verdict
 from .health.answers import Withheld
-from .health.checks import Checks, doubt_of
+from .health.checks import Checks, can_go_elsewhere, doubt_of
 from .health.suspects import SILENT, has_credit
 from .health.suspicion import Accusation
-from .outcome import ANSWERED, Answer, Outcome, Quota, Sign
+from .outcome import ANSWERED, BANS, Answer, Outcome, Quota, Sign
 from .pages import retry
 from .pages.lease import Lease
 from .pages.page import Page, Purpose
@@ -18,8 +18,8 @@ from .records import Site
 from .selection.rank import measure
 from .states import Cause
 
+# A crawl's first page may try a quarter of the list, up to this many, before it is charged.
 FIRST_PAGE_TRIES = 32
-_REFUSALS = (Sign.REFUSED, Sign.THROTTLED)
 
 
 def _may_be_block_page(hop: Lease, origin: Lease) -> bool:
@@ -73,6 +73,8 @@ class Judgement:
             verdict = self._failed(lease, outcome, now)
         elif answer and self.checks.withholds(lease, outcome, answer, now):
             self._admission.paces.accepted(lease, now)
+            if lease.session and not can_go_elsewhere(lease, answer):
+                self._admission.sessions.served(lease.session, lease)
             verdict = Verdict.WITHHOLD
         else:
             self._admission.paces.accepted(lease, now)
@@ -169,7 +171,7 @@ class Judgement:
         page, site, admission = lease.page, lease.site, self._admission
         trail = retry.trail_of(page)
         origin = None if page.is_robots else page.redirected_by
-        if origin and outcome.sign in _REFUSALS and _may_be_block_page(lease, origin):
+        if origin and outcome.sign in BANS and _may_be_block_page(lease, origin):
             return self._blocked_by_redirect(origin, lease, outcome, now)
 
         if outcome.sign is Sign.DENIED and outcome.cause is not Cause.AUTH and site.servers:
@@ -191,10 +193,7 @@ class Judgement:
             retry.hold_back(page, outcome.retry_after, now)
         retry.record(lease, outcome, suspected=suspected)
         self._controls.note_failed(lease)
-        if lease.session:
-            admission.sessions.failed(lease.session, lease, outcome)
-        if site.tier and admission.tiers.failed(lease, outcome, now):
-            self._evidence.outages.forget(site)
+        self._consider_moving(lease, outcome, now)
 
         assert page.stall
         page.stall.fail(lease.started)
@@ -205,6 +204,13 @@ class Judgement:
         if page.is_robots and retry.robots_is_forbidden(lease):
             return Verdict.DELIVER
         return Verdict.RETRY
+
+    def _consider_moving(self, lease: Lease, outcome: Outcome, now: float) -> None:
+        """A failure may move its session to another exit, or its site to another tier."""
+        if lease.session:
+            self._admission.sessions.failed(lease.session, lease, outcome)
+        if lease.site.tier and self._admission.tiers.failed(lease, outcome, now):
+            self._evidence.outages.forget(lease.site)
 
     def _is_early(self, lease: Lease) -> bool:
         """Until the crawl has had one page, most of a long list may be banned."""
@@ -257,8 +263,7 @@ class Judgement:
             trail.opinions += 1
             retry.record(lease, outcome, suspected=False)
             if lease.session:
-                self._admission.sessions.failed(lease.session, lease, outcome)
-            if lease.site.tier and self._admission.tiers.failed(lease, outcome, now):
-                self._evidence.outages.forget(lease.site)
+                self._admission.sessions.retract(lease.session, lease)
+            self._consider_moving(lease, outcome, now)
         self._dispatch.room.stir(lease.site)
         self._events.append(Judged(lease.page, verdict))

@@ -48,6 +48,7 @@ NOTHING = Outcome(Sign.NOTHING)
 
 # The site itself spoke, so the proxy did its part.
 ANSWERED = frozenset({Sign.SERVED, Sign.PAGE_ERROR, Sign.REFUSED, Sign.THROTTLED, Sign.UNAVAILABLE})
+BANS = frozenset({Sign.REFUSED, Sign.THROTTLED})
 # Scrapy's RETRY_* settings say how often these are retried.
 ERROR_STATUSES = frozenset({Sign.PAGE_ERROR, Sign.UNAVAILABLE})
 
@@ -57,7 +58,7 @@ class Answer(NamedTuple):
 
     digest: int  # of an error's status, a redirect's target, or else the body
     status: int
-    odd: bool = False  # not the page that was asked for: an error, or a redirect elsewhere
+    odd: bool = False  # not the page that was asked for: e.g. an error or a redirect elsewhere
 
 
 class Quota(NamedTuple):

@@ -72,12 +72,12 @@ class Pool:
 
     def depart(self, lease: Lease, now: float, timeout: float) -> Lease | None:
         """Start the attempt, on another lease if this one is no longer the right choice."""
-        if self._spending.is_over and lease.endpoint.is_priced:
-            self.release(lease, now)
-            return None
         departed = self._dispatch.depart(lease, now, timeout)
         if departed is None:
             self._judgement.dropped(lease, now)
+        elif self._spending.is_over and departed.endpoint.is_priced:
+            self.release(departed, now)
+            return None
         return departed
 
     def release(self, lease: Lease, now: float) -> None:

@@ -102,7 +102,7 @@ class Proxy(Breaker):
         self.listed = True
         self.proven = False  # has brought an answer from some site, in any run
         self.has_served = False  # has brought a page in this run
-        self.answered = 0  # the latest attempt of this run that did
+        self.answered = 0  # the latest attempt of this run that brought an answer
         self.answered_at = self.elsewhere_at = -math.inf
         self.last_site = ""
         self.in_flight = 0
@@ -113,7 +113,9 @@ class Proxy(Breaker):
         self.advert: int | None = None  # the digest of a body with which it was caught lying
         self.score = Score()
         self.pace: AccountPace | None = None
-        self.throttled_at: str | None = None  # the site of its last 429, until its next success
+        self.throttled_at: str | None = (
+            None  # the site of a 429 since its last success, kept by pace
+        )
 
     @property
     def standing(self) -> Standing | None:

@@ -14,7 +14,7 @@ from .clock import Clock, Timer
 
 _E = TypeVar("_E")
 
-# A new lease has a deadline of its own, which a timer set further off than this could miss.
+# A new lease has a deadline this far off (admission.GRACE), which a later timer would miss.
 LEASE_CHECK = 3.0
 
 

@@ -19,14 +19,12 @@ from ..core.policy import Policy, narrowed, read_fields
 from ..core.pool import Kind
 from ..core.values import ConfigError, check_names, located
 from ..errors import CannotCarry
-from ..handlers.base import Handler
+from ..handlers.base import OPT_OUT, SAFE_METHODS, Handler
 from .record import KEY, CrawlPage, Records, take_record
 from .robots import robots_netloc
 
 REQUEST_FIELDS = frozenset({"tags", "max_wait", "max_attempts", "retry_unsafe", "session_failover"})
-SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 _LOCAL_SCHEMES = ("data", "file")
-_OPT_OUT = 'set meta["proxycool"] = False to let it leave the pool'
 
 
 def site_of(request: Request) -> str:
@@ -100,9 +98,9 @@ class PageReader:
         handler = self._config.handlers.for_request(request, scheme)
         if handler is None:
             raise CannotCarry(
-                f"scrapy-playwright is not in DOWNLOAD_HANDLERS for {scheme}; {_OPT_OUT}"
+                f"scrapy-playwright is not in DOWNLOAD_HANDLERS for {scheme}; {OPT_OUT}"
                 if meta.get("playwright")
-                else f"proxies carry http and https, not {scheme}; {_OPT_OUT}"
+                else f"proxies carry http and https, not {scheme}; {OPT_OUT}"
             )
         if handler.opts_out(request):
             return None

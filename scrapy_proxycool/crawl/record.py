@@ -44,6 +44,7 @@ class CrawlPage(Page):
     handler: Handler
     response: Response | None = None  # the last one that was not delivered
     origin: Request | None = None  # as it was before a redirect that may lead to a block page
+    refused_at: frozenset[str] = frozenset()  # URLs to which it was redirected, and then refused
     # The rest is about the present attempt.
     lease: Lease | None = None
     address: str | None = None
@@ -106,7 +107,7 @@ class Records:
         lease = page.lease if page.reading else None
         record = request.meta[KEY] = {
             "luggage": token,
-            "url": request.url,
+            "url": request.url,  # for a worker of version 0.1.0 on the same queue
             "hops": _hops(request),
             "attempts": [_plain(attempt) for attempt in page.attempts],
             "failures": page.failures,

@@ -9,37 +9,46 @@ from scrapy.crawler import Crawler
 from scrapy.utils.datatypes import LocalCache
 
 from ..compat.engine import engine_of
-from .record import KEY
+from .record import KEY, CrawlPage
 
 REMEMBERED = 256
 
 
 class BlockPages:
-    """A redirect is a duplicate only if its target has been served, or still may be."""
+    """A redirect is no duplicate if its target has proved to be a block page.
+
+    One refusal may pass. The proof is that the page then ends without that target being served.
+    """
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._refused: LocalCache[str, None] = LocalCache(REMEMBERED)
+        self._known: LocalCache[str, None] = LocalCache(REMEMBERED)
         self._dropped: deque[Request] = deque(maxlen=REMEMBERED)
         crawler.signals.connect(self._note_dropped, signals.request_dropped)
 
-    def refused(self, hop: Request) -> None:
-        urls = _targets(hop)
-        for url in urls:
-            self._refused[url] = None
-        for request in [each for each in self._dropped if each.url in urls]:
-            self._dropped.remove(request)
-            self._follow(request)
+    def refused(self, page: CrawlPage, request: Request) -> None:
+        page.refused_at |= _targets(request)
 
-    def served(self, hop: Request) -> None:
-        if self._refused:
-            for url in _targets(hop):
-                self._refused.pop(url, None)
+    def served(self, page: CrawlPage, request: Request) -> None:
+        if self._known or page.refused_at:
+            for url in (targets := _targets(request)):
+                self._known.pop(url, None)
+            self._expose(page.refused_at - targets)
+
+    def given_up(self, page: CrawlPage) -> None:
+        self._expose(page.refused_at)
+
+    def _expose(self, urls: frozenset[str]) -> None:
+        for url in urls:
+            self._known[url] = None
+            for request in [each for each in self._dropped if each.url == url]:
+                self._dropped.remove(request)
+                self._follow(request)
 
     def _note_dropped(self, request: Request) -> None:
         if KEY not in request.meta or "redirect_urls" not in request.meta or request.dont_filter:
             return
-        if request.url in self._refused:
+        if request.url in self._known:
             self._follow(request)
         else:
             self._dropped.append(request)
@@ -48,7 +57,7 @@ class BlockPages:
         engine_of(self._crawler).crawl(hop.replace(dont_filter=True))
 
 
-def _targets(request: Request) -> list[str]:
+def _targets(request: Request) -> frozenset[str]:
     """The URLs to which it has been redirected."""
     earlier = request.meta.get("redirect_urls")
-    return [*earlier[1:], request.url] if earlier else []
+    return frozenset([*earlier[1:], request.url] if earlier else ())

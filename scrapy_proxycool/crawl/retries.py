@@ -11,7 +11,7 @@ from scrapy.http import Response
 from ..classify.classifier import Classifier
 from ..core.endpoint import DIRECT
 from ..core.events import GiveUp, Reason, Verdict
-from ..core.outcome import ERROR_STATUSES, Sign
+from ..core.outcome import BANS, ERROR_STATUSES, Sign
 from ..core.pool import Pool
 from ..errors import AttemptsExhausted, CannotCarry, ProxyCoolError, SessionLost, WaitExpired
 from .record import CrawlPage, Records
@@ -51,8 +51,8 @@ class Retries:
         if outcome.sign is Sign.SERVED and page.verdict is Verdict.DELIVER:
             self._deliver(request, page, response)
             return None
-        if outcome.sign in (Sign.REFUSED, Sign.THROTTLED):
-            self._block_pages.refused(request)
+        if outcome.sign in BANS:
+            self._block_pages.refused(page, request)
         is_scrapys = passes and outcome.sign is not Sign.SERVED
         if is_scrapys and (wanted or not response or not self._takes_over(request, page, response)):
             self._pass_on(request, page, response, wanted=wanted)
@@ -75,7 +75,7 @@ class Retries:
 
     def restart(self, request: Request, page: CrawlPage) -> Request:
         """The request as it was before any redirect that may have led to a block page."""
-        self._block_pages.refused(request)
+        self._block_pages.refused(page, request)
         if page.origin:
             request, page.origin = page.origin, None
             request.dont_filter = True  # or its redirect, if it is a true one, would be a duplicate
@@ -93,7 +93,7 @@ class Retries:
         if redirects and page.redirected_by is page.lease:
             page.origin = request.copy()
         elif not redirects:
-            self._block_pages.served(request)
+            self._block_pages.served(page, request)
         self._records.save(page, request, keep=redirects)
 
     def _takes_over(self, request: Request, page: CrawlPage, response: Response) -> bool:
@@ -154,6 +154,7 @@ class Retries:
         response, page.response = page.response, None
         response = response and self._classifier.readable(request, response)
         self._telemetry.gave_up(page, why)
+        self._block_pages.given_up(page)
         self._records.save(page, request)
         self._robots.failed(request, kind(message, page.attempts))
         return kind(message, page.attempts, response)

@@ -21,6 +21,7 @@ from .driver import Driver
 from .shared_limits import SharedLimits
 from .shared_paces import SharedPaces
 from .store_link import StoreLink
+from .tally import is_ours
 
 POLL_INTERVAL = 0.25
 POLLS_PER_RENEWAL = 4
@@ -229,7 +230,8 @@ class StoreSync:
             known = self._pool.known_keys()
             for table in tables:
                 for key in table.keys() - known:
-                    del table[key]
+                    if not is_ours(key):  # the crawl's totals are sent only as differences
+                        del table[key]
             self._forget_at = 2 * sum(map(len, tables)) + SPARE_KEYS
 
     def _tend_leases(self, *, renew: bool) -> None:

@@ -106,7 +106,7 @@ class Tally:
                 self._count(key, name, difference)
 
 
-def _is_ours(key: Key) -> bool:
+def is_ours(key: Key) -> bool:
     return key[0] is None and (key[1] or OURS).startswith(OURS)
 
 
@@ -124,7 +124,7 @@ def read_tiers(counts: Counts) -> dict[str, Account]:
 def read_sites(counts: Counts, now: float) -> dict[str, dict[str, Any]]:
     """By site: the latest pace and tier, and the queues of the crawls that are running."""
     sites: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    runs = [named for key, named in counts.items() if _is_ours(key) and "time" in named]
+    runs = [named for key, named in counts.items() if is_ours(key) and "time" in named]
     for run in sorted(runs, key=lambda run: run["time"]):
         is_running = now - run["time"] < STALE_AFTER
         latest: defaultdict[str, dict[str, Any]] = defaultdict(dict)

@@ -69,7 +69,7 @@ class Runtime:
             crawler.signals.connect(self._saved_sessions.save, signals.spider_closed)
         self.classifier = Classifier(crawler, config.hooks)
         self.robots = RobotsGuard(crawler)
-        records = self.records = Records()
+        records = Records()
         self.reader = PageReader(crawler.settings, config, records)
         self.parking = Parking(crawler, driver, self.reader, records, telemetry)
         self.retries = Retries(crawler, pool, records, self.classifier, self.robots, telemetry)

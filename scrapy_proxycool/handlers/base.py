@@ -16,7 +16,8 @@ from ..compat.selfcheck import SelfCheck
 from ..core.endpoint import DEFAULT_PORTS, DIRECT, Endpoint
 from .transfer import Transfer
 
-_SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+OPT_OUT = 'set meta["proxycool"] = False to let it leave the pool'
 
 
 def _login(user: str, password: str, encoding: str) -> tuple[bytes, bytes]:
@@ -81,7 +82,7 @@ class Handler:
             request.headers.pop(b"Proxy-Authorization", None)
         elif not self.login_in_url and (endpoint.user or endpoint.password):
             request.headers[b"Proxy-Authorization"] = self.authorization(endpoint)
-        may_replay.set(request.method in _SAFE_METHODS and not transfer.is_paced)
+        may_replay.set(request.method in SAFE_METHODS and not transfer.is_paced)
         try:
             return await self.fetch(transfer, fetch)
         finally:

@@ -24,7 +24,7 @@ from ..compat.selfcheck import SelfCheck
 from ..core.endpoint import DIRECT, Endpoint
 from ..core.outcome import NOTHING
 from ..errors import CannotCarry
-from .base import Handler
+from .base import OPT_OUT, SAFE_METHODS, Handler
 from .contexts import MAX_REMEMBERED, Contexts, Profile
 from .navigation import Navigation
 from .transfer import Transfer
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from playwright.async_api import Page
 
 UNNAMED = "default"  # scrapy-playwright writes this name into the meta of a request without one
-_OPT_OUT = 'set meta["proxycool"] = False to let it leave the pool'
 
 
 @dataclass(slots=True)
@@ -161,14 +160,14 @@ class PlaywrightHandler(Handler):
             raise CannotCarry(f"a browser cannot use {endpoint.label}")
         if page:
             if (held := self._profile_of(page)) is None or held.endpoint is None:
-                raise CannotCarry(f'meta["playwright_page"] was opened without a proxy; {_OPT_OUT}')
+                raise CannotCarry(f'meta["playwright_page"] was opened without a proxy; {OPT_OUT}')
             name, arguments = held.name, {**held.arguments}
             arguments.pop("proxy", None)
             request.meta["playwright_context"] = name  # for a retry, which goes without the page
         if arguments.get("user_data_dir"):
             raise CannotCarry(
                 "a context with user_data_dir can be open only once, so it cannot change proxies;"
-                f" give it a proxy of its own, or {_OPT_OUT}"
+                f" give it a proxy of its own, or {OPT_OUT}"
             )
         single_use = transfer.new_connection and session is None
         variant = repr(arguments) if name == UNNAMED else None
@@ -198,7 +197,7 @@ class PlaywrightHandler(Handler):
             return await contexts.new_page(request, profile)
         if visit.navigation:  # the handler starts again when its browser has crashed
             await visit.navigation.stop()
-            if visit.navigation.has_begun and request.method not in ("GET", "HEAD", "OPTIONS"):
+            if visit.navigation.has_begun and request.method not in SAFE_METHODS:
                 raise BrowserError(f"the browser closed during the {request.method}")
         transfer, visit.rendering = visit.transfer, asyncio.current_task()
         transfer.started, transfer.first_byte, transfer.answered_at = math.inf, None, None

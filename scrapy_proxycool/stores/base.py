@@ -110,13 +110,9 @@ class Store(ABC):
     def news(self, since: Any) -> tuple[list[Record], Any] | None:
         """Records written after a cursor, and the next cursor. None if it takes a new scan."""
 
-    def read(self, since: Any = None) -> tuple[list[Record], Any, bool]:
-        """The news, or else every record; the next cursor; and whether that was every record."""
-        if since is not None and (news := self.news(since)):
-            return *news, False
-        cursor = self.cursor()
-        records = {record.key: record for batch in self.scan() for record in batch}
-        return list(records.values()), cursor, True
+    def read(self) -> list[Record]:
+        """Every record, once."""
+        return list({record.key: record for batch in self.scan() for record in batch}.values())
 
     @abstractmethod
     def claim(self, claims: Sequence[Claim], *, together: bool = False) -> list[Vacancy]:

@@ -208,9 +208,10 @@ def test_pages_that_are_all_sent_to_one_block_page_do_not_vanish_as_duplicates(l
     assert [item["error"] for item in crawl.items] == ["AttemptsExhausted"] * 10
 
 
-def test_true_redirects_to_one_page_are_still_duplicates(lab):
-    moved = Fault.answer(301, headers={"Location": "/home"})
-    lab.script = lambda hit: None if hit.path == "/home" else moved
+@pytest.mark.parametrize("at_first", [None, Fault.answer(403)], ids=["served", "refused once"])
+def test_true_redirects_to_one_page_are_still_duplicates(lab, at_first):
+    moved, faults = Fault.answer(301, headers={"Location": "/home"}), iter([at_first])
+    lab.script = lambda hit: next(faults, None) if hit.path == "/home" else moved
     crawl = lab.crawl(Pages, urls=urls(lab, 10))
     assert [item["url"] for item in crawl.items] == [lab.url("/home")]
 

@@ -28,7 +28,7 @@ def store(request, tmp_path):
 def states(location):
     store = open_store(location, "default")
     try:
-        return {record.key[0]: record.last.new for record in store.read()[0]}
+        return {record.key[0]: record.last.new for record in store.read()}
     finally:
         store.close()
 

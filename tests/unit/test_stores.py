@@ -47,10 +47,10 @@ def connect(request, tmp_path):
 
 def test_record_comes_back_whole_with_a_duration(connect):
     connect().write(sent := write(site="::1"))
-    (record,), _, complete = connect().read()
-    assert (record.last, record.level, record.generation, complete) == (sent.last, 2, 1, True)
+    (record,) = connect().read()
+    assert (record.last, record.level, record.generation) == (sent.last, 2, 1)
     assert 30 < record.left < 60
-    assert connect("other").read()[0] == []
+    assert connect("other").read() == []
 
 
 def test_of_many_writers_from_one_generation_exactly_one_wins(connect):
@@ -72,12 +72,12 @@ def test_late_result_of_a_lease_that_passed_on_is_ignored(connect):
 def test_cursor_gives_only_the_news_and_history_is_bounded(connect):
     store = connect()
     store.write(write(label="old:1"))
-    cursor = store.read()[1]
+    cursor = store.cursor()
     for _ in range(2 * HISTORY_LENGTH):
         store.write(write())
-    (record,), cursor, complete = store.read(cursor)
-    assert (record.key, len(record.history), complete) == (("proxy:1", None), HISTORY_LENGTH, False)
-    assert store.read(cursor)[0] == []
+    (record,), cursor = store.news(cursor)
+    assert (record.key, len(record.history)) == (("proxy:1", None), HISTORY_LENGTH)
+    assert store.news(cursor)[0] == []
 
 
 def test_counts_add_up(connect):
@@ -99,7 +99,8 @@ def test_redis_keys_are_namespaced_expire_and_ignore_the_local_clock(redis_serve
         store.write(write())
         store.add_counts({("proxy:1", None): {"served": 1}})
         monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)
-        assert store.read()[0][0].left > 30
+        assert store.read()[0].left > 30
+        store.cursor()
         keys = client.keys()
         assert len(keys) == 4
         assert all(key.startswith(b"proxycool:shop:") and client.ttl(key) > 0 for key in keys)
@@ -110,7 +111,7 @@ def test_wall_clock_step_never_lengthens_a_stored_pause(tmp_path, monkeypatch, s
     with closing(open_store(str(tmp_path / "db"), "default")) as store:
         store.write(write())
         monkeypatch.setattr(time, "time", lambda now=time.time: now() + step)
-        assert store.read()[0][0].left == left
+        assert store.read()[0].left == left
 
 
 @pytest.mark.parametrize(
@@ -128,7 +129,7 @@ def test_busy_file_still_opens(tmp_path):
     with closing(sqlite3.connect(path, isolation_level=None)) as writer:
         writer.execute("BEGIN IMMEDIATE")
         with closing(open_store(path, "default")) as store:
-            assert store.read()[0] == []
+            assert store.read() == []
 
 
 def run_sql(path, script):
@@ -170,7 +171,7 @@ def test_format_1_still_opens(tmp_path, redis_server):
         client.hset("proxycool:default:counts:proxy:1 ", "served", 7)
     for location in (str(tmp_path / "db"), redis_server.url):
         with closing(open_store(location, "default")) as store:
-            (record,) = store.read()[0]
+            (record,) = store.read()
             assert (record.state, record.level, len(record.history)) == ("disabled", 2, 2)
             assert json.dumps(store.counts()["proxy:1", None]) == '{"served": 7}'
 

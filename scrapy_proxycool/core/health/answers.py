@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..outcome import Answer, Outcome
+from .suspicion import CLEAR
 
 if TYPE_CHECKING:
     from ..pages.lease import Lease
@@ -109,7 +110,7 @@ class Answers:
         if self.is_lie(answer):
             return 1
         share = min(self._digests.count(answer.digest) / max(len(self._digests), 1), USUAL_SHARE)
-        dilution = max(1.0, math.log(0.1) / math.log(share)) if share else 1.0
+        dilution = max(1.0, math.log(CLEAR) / math.log(share)) if share else 1.0
         return min(round(threshold * dilution), MAX_WITHHELD)
 
     def accept(self, lease: Lease, answer: Answer, now: float) -> None:

@@ -33,16 +33,20 @@ def doubt_of(outcome: Outcome, answer: Answer) -> Outcome:
     """The answer, as the failure that it may be."""
     if answer.status >= 400:
         evidence = f"HTTP {answer.status}"
+    elif answer.status >= 300:
+        evidence = f"a redirect ({answer.status})"
     else:
-        evidence = f"a redirect ({answer.status})" if answer.odd else "one body for several pages"
+        evidence = "a web page for robots.txt" if answer.odd else "one body for several pages"
     phase = Phase.HEADERS if answer.odd else Phase.BODY
     return replace(
         outcome, sign=Sign.REFUSED, cause=Cause.DESTINATION_HTTP, phase=phase, evidence=evidence
     )
 
 
-def _can_go_elsewhere(lease: Lease) -> bool:
-    return lease.page.repeatable and not lease.is_pinned
+def can_go_elsewhere(lease: Lease, answer: Answer) -> bool:
+    """A session's step is not repeated once it has had its effect, or has an exit to keep."""
+    is_free = lease.session is None or (answer.status >= 400 and not lease.is_pinned)
+    return lease.page.repeatable and is_free
 
 
 def _are_enough(witnesses: set[Proxy], lease: Lease) -> bool:
@@ -76,12 +80,11 @@ class Checks:
     def withholds(self, lease: Lease, outcome: Outcome, answer: Answer, now: float) -> bool:
         page, site, answers = lease.page, lease.site, lease.site.answers
         repeated = answers.is_repeated(lease, answer)
-        if answer.digest == lease.proxy.advert and not answers.is_familiar(
-            answer, lease.proxy.label
-        ):
+        label = lease.proxy.label
+        if answer.digest == lease.proxy.advert and not answers.is_familiar(answer, label):
             answers.expose(answer)
             repeated = True
-        if not (answer.odd or repeated) or answers.is_usual(answer, repeated, lease.proxy.label):
+        if not (answer.odd or repeated) or answers.is_usual(answer, repeated, label):
             return False
         # With one endpoint there is nobody to compare with.
         alone = lease.rings.size == 1 and not (lease.endpoint.rotating or page.policy.tiers)
@@ -93,11 +96,11 @@ class Checks:
             answers.distrust(answer)
         if (lease.session or not page.repeatable) and answer.status < 400 and not repeated:
             return False  # logins and forms redirect all the time
-        if not (_can_go_elsewhere(lease) or answers.control or answers.is_lie(answer)):
+        if not (can_go_elsewhere(lease, answer) or answers.control or answers.is_lie(answer)):
             return False
         wait = max(MIN_WAIT, WAIT_MEDIANS * site.latencies[page.renders].median)
         held = Withheld(lease, outcome, answer, repeated, self._registry.serial, now + wait)
-        answers.withheld.setdefault(lease.proxy.label, []).append(held)
+        answers.withheld.setdefault(label, []).append(held)
         heapq.heappush(self._deadlines, (held.deadline, next(self._order), site))
         return True
 
@@ -166,12 +169,10 @@ class Checks:
     def _review_route(self, site: Site, label: str, now: float) -> None:
         answers, withheld = site.answers, site.answers.withheld[label]
         first, lease = withheld[0], withheld[0].lease
-        if lease.route in lease.probed and answers.is_lie(first.answer):
-            outcome = doubt_of(first.outcome, first.answer)
-            self._evidence.lied(lease, outcome, "that was its probe", now)
-        elif first.answer.digest == lease.proxy.advert and answers.is_lie(first.answer):
-            outcome = doubt_of(first.outcome, first.answer)
-            self._evidence.lied(lease, outcome, "it has been caught with that body before", now)
+        is_probe = lease.route in lease.probed
+        if (is_probe or first.answer.digest == lease.proxy.advert) and self._needs_no_proof(first):
+            why = "that was its probe" if is_probe else "it has been caught with that body before"
+            self._evidence.lied(lease, doubt_of(first.outcome, first.answer), why, now)
         if lease.proxy.standing is None or label in site.closed_routes or not site.window:
             self.abandon(site, label, now)
             return
@@ -186,6 +187,13 @@ class Checks:
                 heapq.heappush(self._deadlines, (first.deadline, next(self._order), site))
         if is_run or not can_be_vouched or (now >= first.deadline and label not in site.in_use):
             self._check(site, label, withheld, is_run and not lease.endpoint.rotating, now)
+
+    def _needs_no_proof(self, held: Withheld) -> bool:
+        """A known lie may be true this once, which matters where a mistake would cost the page."""
+        lease, answers = held.lease, held.lease.site.answers
+        is_last_chance = lease.page.repeatable and not (answers.control or held.answer.odd)
+        is_safe = can_go_elsewhere(lease, held.answer) or is_last_chance
+        return is_safe and answers.is_lie(held.answer)
 
     def _check(
         self, site: Site, label: str, withheld: list[Withheld], is_run: bool, now: float
@@ -212,9 +220,7 @@ class Checks:
                 self.abandon(site, label, now)
         elif self._awaits_others(site, first):
             answers.checking.update([label] if is_run else ())
-        elif not (control or lease.endpoint.rotating or answers.is_lie(answer)) and self._all_agree(
-            site, first
-        ):
+        elif not (control or lease.endpoint.rotating) and self._all_agree(site, first):
             for other in [each for each in answers.withheld if self._gave(site, each, answer)]:
                 answers.checking.discard(other)
                 self._settle(site, other, Verdict.DELIVER, now)
@@ -228,6 +234,8 @@ class Checks:
 
     def _all_agree(self, site: Site, held: Withheld) -> bool:
         answers, lease = site.answers, held.lease
+        if answers.is_lie(held.answer):
+            return False
         firsts = (route[0] for route in answers.withheld.values())
         agreeing = {each.lease.proxy for each in firsts if each.answer.digest == held.answer.digest}
         return _are_enough(agreeing, lease) or answers.is_familiar(held.answer, lease.proxy.label)
@@ -251,5 +259,5 @@ class Checks:
         for held in withheld:
             if held.lease.serial < before:
                 is_false = held.lease.is_stale and site.answers.is_lie(held.answer)
-                stands = not (_can_go_elsewhere(held.lease) or is_false)
+                stands = not (can_go_elsewhere(held.lease, held.answer) or is_false)
                 self._judge(held, Verdict.DELIVER if stands else verdict, now)

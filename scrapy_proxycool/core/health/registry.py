@@ -193,6 +193,8 @@ class Registry:
             self._reward(route)
         if not (lease.answer and lease.answer.odd):
             proxy.has_served = True
+            if lease.is_checked and lease.answer and lease.answer.digest == proxy.advert:
+                proxy.advert = None
             if not lease.page.is_robots:
                 site.has_pages = self.has_pages = True
         site.last_served = max(site.last_served, lease.serial)

@@ -61,13 +61,14 @@ class Lease:
         self.issued = self.started = self.expires = now
         self.elapsed = self.timeout = 0.0
         self.serial = 0  # set as it departs
+        self.size = 0  # the bytes that travelled
         # The rest is for the core alone.
         self.rings = rings
         self.proxy = proxy
         self.site = site
         self.session: Session | None = None
         self.answer: Answer | None = None
-        self.size = self.pace_cuts = 0
+        self.pace_cuts = 0
         self.gates: tuple[Gate, ...] = ()  # whose turn it holds
         self.watch: Watch | None = None
         self.was_test = False  # of a tier

@@ -70,10 +70,11 @@ class Patience:
         if outcome.cause is not Cause.AUTH:
             return
         if self._refused_logins_since is None and (count := self._refused_logins()):
+            seconds = min(SPENT_ACCOUNT_SECONDS, self._policy.max_outage)
             self._refused_logins_since = now
             self._warn(
                 f"All {count} proxies that had worked now refuse their login ({outcome.evidence}). "
-                f"Is the account spent? Unless that passes, {self._ending(SPENT_ACCOUNT_SECONDS)}"
+                f"Is the account spent? Unless that passes, {self._ending(seconds)}"
             )
 
     def watch(self, lane: Lane, page: Page, now: float) -> None:
@@ -124,7 +125,7 @@ class Patience:
             self.crawl.begin(now)
         self._crawl_alarm = now
         limit, verdict = self._limit(pages[0], site, lack)
-        self._warn_of_stall(site, stall, lack, limit, pages[0], now)
+        self._warn_of_stall(site, stall, lane, limit, pages[0], now)
         for page in pages:
             assert stall.since is not None
             # The pages of a failing site share one wait, or a long queue of them would never end.
@@ -180,8 +181,10 @@ class Patience:
         return 0 < self._policy.max_outage <= page.policy.max_wait and self.served_at < deadline
 
     def _warn_of_stall(
-        self, site: Site, stall: Stall, lack: Lack, limit: float, page: Page, now: float
+        self, site: Site, stall: Stall, lane: Lane, limit: float, page: Page, now: float
     ) -> None:
+        assert lane.block
+        lack = lane.block.lack
         patience = min(page.policy.max_wait, self._policy.max_outage or math.inf)
         seconds = stall.seconds(now)
         if limit < patience or seconds < min(WARN_AFTER, patience / 2) or not site.doubt.last:
@@ -196,7 +199,7 @@ class Patience:
                 f"Nothing has come from {site.site} for {seconds:.0f}s, and its pages are waiting "
                 f"for {lack.value}{_last(site)}. Probes go on. The pages are given up after "
                 f"{page.policy.max_wait:g}s (max_wait); if no other site has work, "
-                f"{self._ending(self._policy.max_outage)}",
+                f"{self._ending(self._max_outage(lane, page))}",
                 None if lack is Lack.ENDPOINT else site.site,
             )
 
@@ -254,7 +257,7 @@ class Patience:
     def _ending(self, seconds: float) -> str:
         if not self._policy.max_outage:
             return "the spider stays open (max_outage is 0)"
-        return f"the spider closes after {min(seconds, self._policy.max_outage):g}s"
+        return f"the spider closes after {seconds:g}s"
 
     def _warn(self, text: str, site: str | None = None) -> None:
         self._events.append(Notice(text, warning=True, site=site))

@@ -105,7 +105,7 @@ def obstacle(page: Page) -> GiveUp | None:
         return GiveUp(Reason.ATTEMPTS, message)
     keeps_being_lied_to = page.trail and page.trail.opinions > 2 * policy.max_attempts
     if page.charged >= policy.max_attempts or (keeps_being_lied_to and page.was_turned_down):
-        return exhausted(page)
+        return GiveUp(Reason.ATTEMPTS, f"max_attempts ({policy.max_attempts}) is spent")
     if page.trail and page.trail.held_for > policy.max_wait:
         return GiveUp(Reason.WAIT, f"it was told to wait for over max_wait ({policy.max_wait:g}s)")
     # After a cut it gets one more attempt, which has no short deadline.
@@ -114,10 +114,6 @@ def obstacle(page: Page) -> GiveUp | None:
     ):
         return GiveUp(Reason.WAIT, f"max_wait ({policy.max_wait:g}s) is spent")
     return None
-
-
-def exhausted(page: Page) -> GiveUp:
-    return GiveUp(Reason.ATTEMPTS, f"max_attempts ({page.policy.max_attempts}) is spent")
 
 
 def robots_is_forbidden(lease: Lease) -> bool:

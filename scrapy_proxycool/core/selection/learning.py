@@ -14,7 +14,7 @@ PATIENCE = 60  # successes, after which the step has doubled: the limit may have
 WARY_PATIENCE = 1000  # near a limit that draws a penalty
 # A limit stops a bold rise where it stopped the last one, and stray refusals do not.
 BOLD_STEP, BOLD_RISE = 0.005, 0.01  # with each success or each second, whichever is more
-SAME_RATE = 1.12  # two rounds that begin within this factor of each other
+SAME_LIMIT = 1.12  # two rounds that begin within this factor of each other
 CAREFUL_ROUNDS = 2  # that follow, before the next bold one
 MAX_WEIGHT = 4  # at a slow site a success counts once for each second of its gap, up to this
 BARREN_ROUNDS = 2  # with no success between, after which slowing down is evidently no use
@@ -142,7 +142,7 @@ class LearnedRate:
     def _begin_round(self, rate: float | None, latest_serial: int, now: float) -> None:
         if self._careful:
             self._careful -= 1
-        elif rate and self._first_rate / SAME_RATE < rate < self._first_rate * SAME_RATE:
+        elif rate and self._first_rate / SAME_LIMIT < rate < self._first_rate * SAME_LIMIT:
             self._careful = CAREFUL_ROUNDS
         self._first_rate = rate or 0.0
         self.rate = rate and max(rate, MIN_RATE)

@@ -132,7 +132,8 @@ class Picker:
         if route is not None and (route.load >= route.window or not self._may_take(route)):
             self.is_busy |= bool(route.window)
             self._owes_probe |= route.has_served and route.load < route.window
-            return self._note(Lack.ROUTE)
+            self._note(Lack.ROUTE)
+            return False
         limit = proxy.endpoint.max_concurrency or UNLIMITED
         if proxy.load >= proxy.window or proxy.in_flight >= limit or not self._may_take(proxy):
             self.is_busy |= bool(proxy.window)
@@ -143,7 +144,8 @@ class Picker:
         if (ready := self._paces.route_ready_at(site, proxy, page.policy, self._now)) > self._now:
             self.is_busy, self._soonest = True, min(self._soonest, ready)
             self._waits_on_others |= proxy.pace is not None
-            return self._note(Lack.PACE)
+            self._note(Lack.PACE)
+            return False
 
         if route is not None and route.state is State.PROBE_ALLOWED:
             standing = Standing.RETURNING if route.has_served else Standing.UNPROMISING
@@ -172,20 +174,25 @@ class Picker:
             and site.owners.get(label, self._session) is not self._session
         ):
             self.is_busy = True
-            return not self._note(Lack.OWN_EXIT)
+            self._note(Lack.OWN_EXIT)
+            return True
         if label in site.answers.checking and page.via is None:
             self.is_busy = True
-            return not self._note(Lack.ROUTE)
+            self._note(Lack.ROUTE)
+            return True
         if trail := page.trail:
             if label in trail.refused_by and not proxy.endpoint.rotating:
-                return not self._note(Lack.ROUTE)
+                self._note(Lack.ROUTE)
+                return True
             if label == trail.sole_witness and self._now < trail.avoids_until:
                 self.is_busy, self._soonest = True, min(self._soonest, trail.avoids_until)
-                return not self._note(Lack.ROUTE)
+                self._note(Lack.ROUTE)
+                return True
         # One that has only ever failed here gets a second try once the others have had their first.
         route = site.routes.get(label) if not proxy.is_credible else None
         if route and route.suspicion and site.leases and self._lenient:
-            return not self._note(Lack.ROUTE)
+            self._note(Lack.ROUTE)
+            return True
         return False
 
     def _is_suspect(self, breaker: Breaker, proxy: Proxy) -> bool:
@@ -208,10 +215,9 @@ class Picker:
         own = (each for each in site.leases if each.proxy is proxy and each.started < late)
         return sum(proxy.answered < each.serial < site.last_served for each in own) > 1
 
-    def _note(self, lack: Lack) -> bool:
+    def _note(self, lack: Lack) -> None:
         if lack not in self._lacks:
             self._lacks += (lack,)
-        return False
 
     # The order
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ..records import Proxy
     from .rings import Rings
 
+# No endpoint should carry over four even shares or a tenth. These three leave a margin under that.
 BEST_SHARE = 0.27  # a shade over a quarter
 FEWEST_BEST = 14
 HEAD_START = 0.08  # of all pages

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from random import Random
 
-from ..endpoint import Endpoint
+from ..endpoint import GIGABYTE, Endpoint
 from ..health.registry import Registry
 from ..pages.page import Kind
 from ..records import Proxy, Standing
@@ -76,7 +76,7 @@ class Rings:
                 listed = self._registry.endpoints
                 self._unused = [each for each in dict.fromkeys(self._unused) if each in listed]
             rates = {(each.price_per_request, each.price_per_gb) for each in matching}
-            prices = [fixed + per_gb * NOMINAL_SIZE / 1e9 for fixed, per_gb in rates]
+            prices = [fixed + per_gb * NOMINAL_SIZE / GIGABYTE for fixed, per_gb in rates]
             prices += self.prices if self.size else ()
             self.prices = min(prices), max(prices)
         self.size += change * len(matching)

@@ -28,7 +28,7 @@ class Session:
     settled: bool = False  # the site has seen it, so a move matters
     moved_from: str | None = None  # until the next request to leave has been told
     lost: str | None = None  # why, if it had to move and may not
-    settled_by: int = 0  # the attempt's serial
+    settled_by: int = 0  # the attempt's serial, while there has been only one
     sites: list[Site] = field(default_factory=list)  # where it has its endpoint to itself
     stall: Stall = field(default_factory=Stall)
     in_flight: int = 0
@@ -146,8 +146,9 @@ class Sessions:
         self._touch(session, now)
 
     def served(self, session: Session, lease: Lease) -> None:
-        if session.id == lease.session_id and not session.settled:
-            session.settled, session.settled_by = True, lease.serial
+        if session.id == lease.session_id:
+            is_first = not session.settled or session.settled_by == lease.serial
+            session.settled, session.settled_by = True, lease.serial if is_first else 0
 
     def retract(self, session: Session, lease: Lease) -> None:
         """What it was served has proved to be a block, which is no reason to stay."""

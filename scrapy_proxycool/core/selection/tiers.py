@@ -90,10 +90,6 @@ class Tiers:
             doubt.misses >= DEAD_TIER * policy.failure_threshold
         )
 
-    def skip(self, site: Site, page: Page, tier: str, now: float) -> None:
-        """The tier has no endpoint to test with just now."""
-        self._test_failed(site, page, tier, now)
-
     def begin_test(self, lease: Lease) -> None:
         self.state(lease.site, lease.page).test = lease
 
@@ -126,7 +122,7 @@ class Tiers:
         if not (state and lease.tier and lease.was_test):
             return False
         if lease.tier != state.current:
-            self._test_failed(lease.site, lease.page, lease.tier, now)
+            self.test_failed(lease.site, lease.page, lease.tier, now)
         elif state.candidate:
             why = f"it works, while {state.current!r} keeps failing ({outcome.evidence})"
             self.move(lease.site, lease.page, state.candidate, why, now)
@@ -140,7 +136,7 @@ class Tiers:
         state.moved_at, state.down.failed = now, 0
         state.down.pause(page, now)
 
-    def _test_failed(self, site: Site, page: Page, tier: str, now: float) -> None:
+    def test_failed(self, site: Site, page: Page, tier: str, now: float) -> None:
         state, order = self.state(site, page), page.policy.tiers
         place = order.index(state.current)
         is_up = order.index(tier) > place

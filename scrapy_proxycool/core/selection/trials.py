@@ -8,7 +8,7 @@ from ..records import Standing
 SLOT_SHARE = 1 / 4
 MAX_SLOTS = 1024  # stands in for a concurrency without limit
 WASTE_SHARE = 0.1
-# With fewer working than this, each carries over a tenth of the load, so more are worth seeking.
+# With fewer, a few failures leave each with over a tenth of the load, so more are worth seeking.
 ENOUGH_WORKING = 16
 SEEKING_SHARE = 0.3
 MAX_BALANCE = 30.0  # saved up or owed, counted in the time that one page takes

@@ -220,13 +220,59 @@ def with_a_session():
     return bench
 
 
-@pytest.mark.parametrize("lie", [ADVERT, NOT_FOUND])
-def test_session_does_not_settle_on_a_liar_even_where_no_control_can_be_sent(lie):
+def test_session_does_not_settle_on_a_false_error_even_where_no_control_can_be_sent():
     bench = Bench(4)
-    lie_through(bench, C, lie)
-    bench.crawl([bench.page(session=number % 12) for number in range(36)], 1)
-    # The session that gets the first advert has nothing to tell it by.
-    assert wrong(bench) <= 3 * (lie is ADVERT)
+    lie_through(bench, C, NOT_FOUND)
+    assert bench.serves([bench.page(session=number % 12) for number in range(36)], 1)
+
+
+@pytest.mark.parametrize("answer", [TO_LOGIN, ADVERT])
+def test_logins_that_all_get_one_answer_are_sent_once(answer):
+    bench = Bench(3)
+    bench.network = lambda lease: answer
+    assert bench.crawl([bench.page(session=number) for number in range(4)], 1) == [answer] * 4
+    assert (len(bench.sent), bench.cooled) == (4, [])
+
+
+def test_session_whose_login_is_withheld_keeps_its_exit():
+    bench = Bench(3).warm()
+    bench.attempt(ADVERT, page=bench.page(safe=False))
+    login, other = (bench.send(bench.page(session="s", safe=safe)) for safe in (False, True))
+    assert bench.report(login, ADVERT) is Verdict.WITHHOLD
+    bench.report(other, RESET)
+    assert (other.session.id, other.session.settled) == (login.session_id, True)
+
+
+@pytest.mark.parametrize(("served", "stays"), [(1, False), (2, True)])
+def test_block_frees_a_session_only_if_it_has_been_served_nothing_else(served, stays):
+    bench = Bench(3).warm()
+    first, *_ = [bench.attempt(page=bench.page(session="s")) for _ in range(served)]
+    bench.pool.report_block(first, BANNED, bench.now)
+    assert (bench.ask(first.page).session_id == first.session_id) is stays
+
+
+def test_true_error_passes_as_the_probe_of_a_waiting_session_though_others_lie_with_it():
+    bench = Bench(3, session_failover="wait").warm()
+    lie_through(bench, C, NOT_FOUND)
+    bench.crawl(12)
+    home = bench.attempt(page=bench.page(session="s")).endpoint.label
+    bench.attempt(come_back_in(5), home)
+    page = bench.page(session="s")
+    bench.network = lambda lease: NOT_FOUND if lease.page is page else SERVED
+    assert bench.crawl([page]) == [NOT_FOUND]
+    assert len(page.attempts) == 0
+
+
+def test_post_keeps_a_body_that_its_endpoint_once_lied_with_if_a_control_bears_it_out():
+    bench = Bench(3).warm()
+    lie_through(bench, C, ADVERT)
+    bench.crawl(12, 1)
+    bench.network = lambda lease: SERVED
+    bench.wait(30)
+    bench.crawl(12, 1)
+    post = bench.attempt(ADVERT, C, bench.page(safe=False)).page
+    bench.wait(1)
+    assert bench.verdicts[post] is Verdict.DELIVER
 
 
 def test_advert_exposed_at_one_site_frees_a_session_at_another():
@@ -422,6 +468,7 @@ def test_restart_honours_retry_after():
     [
         (Answer(400, 400, odd=True), Phase.HEADERS, "HTTP 400"),
         (TO_LOGIN, Phase.HEADERS, "a redirect (302)"),
+        (Answer(3, 200, odd=True), Phase.HEADERS, "a web page for robots.txt"),
         (ADVERT, Phase.BODY, "one body for several pages"),
     ],
 )

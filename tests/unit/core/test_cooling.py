@@ -441,13 +441,8 @@ def test_later_retry_after_lengthens_a_pause_that_has_begun():
 
 
 def test_page_that_has_failed_probes_an_endpoint_that_has_never_worked():
-    bench = Bench(3)
-    outage_ends = bench.now + 2
-
-    def network(lease):
-        if lease.endpoint.label != A:
-            return UNREACHABLE
-        return DEAD if bench.now < outage_ends else SERVED
-
-    bench.network = network
-    assert bench.serves_now(bench.pages(1), 60)
+    bench = Bench(2)
+    page = bench.attempt(DEAD, A).page
+    bench.attempt(UNREACHABLE, B, page)
+    bench.wait(bench.coolings[0].pause)
+    assert bench.ask(page).probes == [(A, None)]

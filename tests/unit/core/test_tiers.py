@@ -238,3 +238,12 @@ def test_nothing_that_costs_departs_beyond_the_cap():
     bench.attempt(via=A)
     dear, free = (bench.ask(bench.page(tags=[tag])) for tag in ("dear", "free"))
     assert (bench.depart(dear), bench.depart(free), bench.site().in_flight) == (None, free, 1)
+
+
+def test_free_lease_is_not_swapped_for_a_priced_one_beyond_the_cap():
+    bench = Bench([proxy(0, price_per_request=1), proxy(1)], max_cost=1)
+    dear = bench.send(via=A)
+    free = bench.ask()
+    bench.report(dear)
+    bench.pool.disable(free.endpoint.label, "a test")
+    assert (bench.depart(free), bench.site().in_flight) == (None, 0)

@@ -380,6 +380,14 @@ def test_stalled_site_is_warned_of_once_however_many_sessions_wait():
     assert len(bench.warnings) == 1
 
 
+def test_warning_gives_the_time_after_which_the_crawl_really_closes():
+    bench = Bench(4, max_wait=1200).warm()
+    bench.network, began = lambda lease: UNAVAILABLE, bench.now
+    bench.crawl(8)
+    assert bench.warnings[0].endswith("the spider closes after 960s")
+    assert bench.now - began == pytest.approx(960, abs=5)
+
+
 def test_site_that_only_says_it_is_down_gets_full_patience():
     bench = Bench(4).warm(OTHER)
     ends = bench.now + 3 * GONE_SECONDS
