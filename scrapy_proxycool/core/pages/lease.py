@@ -95,7 +95,8 @@ class Lease:
     @property
     def is_pinned(self) -> bool:
         """Whether its retry would have to go the same way."""
-        return self.session is not None and self.session.settled
+        session = self.session
+        return session is not None and session.settled and session.id == self.session_id
 
     def is_current(self, breaker: Breaker) -> bool:
         # A route that had no record when the lease was issued was in its first generation.

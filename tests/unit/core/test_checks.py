@@ -234,6 +234,17 @@ def test_logins_that_all_get_one_answer_are_sent_once(answer):
     assert (len(bench.sent), bench.cooled) == (4, [])
 
 
+def test_doubted_error_is_retried_if_its_session_has_since_settled_elsewhere():
+    bench = Bench(3).warm()
+    doubted, other = (bench.send(bench.page(session="s")) for _ in range(2))
+    bench.network = lambda lease: HANG
+    assert bench.report(doubted, NOT_FOUND) is Verdict.WITHHOLD
+    bench.report(other, RESET)
+    bench.attempt(page=other.page)
+    bench.wait(60)
+    assert bench.verdicts == {doubted.page: Verdict.RETRY}
+
+
 def test_session_whose_login_is_withheld_keeps_its_exit():
     bench = Bench(3).warm()
     bench.attempt(ADVERT, page=bench.page(safe=False))
