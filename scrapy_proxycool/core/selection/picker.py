@@ -109,7 +109,8 @@ class Picker:
         """Lower the bar a step at a time."""
         self._avoid = last_tried
         may_try = self._page.purpose is Purpose.WORK
-        if self._site.has_pages and self._passed_over and (proxy := self._ranked()):
+        has_worked = self._site.has_pages and self._site.servers
+        if has_worked and self._passed_over and (proxy := self._ranked()):
             return proxy
         if self._site.doubt.trouble and self._owes_probe:
             return None  # the waiting room will find a page for it, which beats combing a long list
