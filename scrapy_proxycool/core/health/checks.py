@@ -51,7 +51,8 @@ def can_go_elsewhere(lease: Lease, answer: Answer) -> bool:
 
 def _are_enough(witnesses: set[Proxy], lease: Lease) -> bool:
     """Lists are full of proxies that tell the same lie, so two will do only if one has served."""
-    if len(witnesses) > 1 and any(proxy.has_served for proxy in witnesses):
+    servers = lease.site.servers
+    if len(witnesses) > 1 and any(each.has_served or each in servers for each in witnesses):
         return True
     return len(witnesses) >= max(2, min(MAX_OPINIONS + 1, lease.rings.size))
 
