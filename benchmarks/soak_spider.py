@@ -20,6 +20,8 @@ class Soak(scrapy.Spider):
 
     async def start(self):
         self.file = Path(self.results).open("w")  # noqa: SIM115
+        # The lab keeps every transition in this process, which would pass for the plugin's memory.
+        self.crawler.signals.disconnect_all(signals.state_changed)
         self.crawler.signals.connect(self.changed, signals.state_changed)
         self.done = 0
         self.cpu = time.process_time()
