@@ -13,7 +13,7 @@ FIRST_STEP, LARGEST_STEP = 0.0005, 0.01  # the rise with each success
 PATIENCE = 60  # successes, after which the step has doubled: the limit may have lifted
 WARY_PATIENCE = 1000  # near a limit that draws a penalty
 # A limit stops a bold rise where it stopped the last one, and stray refusals do not.
-BOLD_STEP, BOLD_RISE = 0.005, 0.01  # with each success or each second, whichever is more
+BOLD_RISE = 0.015  # each second; any faster, and a burst would hide the limit until far beyond it
 SAME_LIMIT = 1.12  # two rounds that begin within this factor of each other
 CAREFUL_ROUNDS = 2  # that follow, before the next bold one
 MAX_WEIGHT = 4  # at a slow site a success counts once for each second of its gap, up to this
@@ -47,7 +47,7 @@ class LearnedRate:
         return self._resumed is not None
 
     def adopt(self, rate: float, latest_serial: int) -> None:
-        """Start from what another process, or an earlier run, has learned."""
+        """Start from what a slow stretch, another process or an earlier run has shown."""
         self.rate, self._accepted, self._missed, self._began = rate, 0, 0, math.inf
         self._cut_serial, self._noise.test = latest_serial, None
         self._careful, self._first_rate = CAREFUL_ROUNDS, rate
@@ -65,7 +65,7 @@ class LearnedRate:
     def accepted(self, serial: int, achieved: float) -> None:
         self._accepted += 1
         if resume_at := self._noise.accepted(is_new=not self.explains(serial)):
-            self.rate, self._began = resume_at, math.inf
+            self.adopt(resume_at, self._cut_serial)
         if self.rate is None or self._noise.test:
             return
         gap = min(1 / self.rate, MAX_WEIGHT)
@@ -73,7 +73,7 @@ class LearnedRate:
         boldness = (weight * self._accepted / self._patience) ** 2
         step = weight * min(FIRST_STEP * (PATIENCE / self._patience + boldness), LARGEST_STEP)
         if not (self._careful or self.has_windows or self._patience > PATIENCE):
-            step = max(step, BOLD_STEP, BOLD_RISE * gap)
+            step = max(step, BOLD_RISE * gap)
         self.rate *= 1 + step
         if boldness > 1 and self.rate > min(LIFTED * achieved, MAX_RATE):
             self._unpace()

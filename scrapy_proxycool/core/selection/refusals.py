@@ -83,8 +83,9 @@ class RefusalNoise:
         share = tally.refused / (tally.refused + tally.accepted)
         if not MIN_SHARE < share < MAX_SHARE:
             return rate
-        self.test = SlowStretch(share, TEST_LENGTH / share, resume_at=rate)
-        return min(rate, TEST_RATE * tally.accepted / (now - tally.since))
+        served = tally.accepted / (now - tally.since)  # which is the limit, if there is one
+        self.test = SlowStretch(share, TEST_LENGTH / share, resume_at=min(rate, served))
+        return min(rate, TEST_RATE * served)
 
     def interrupt(self) -> None:
         """Refusals have stopped the whole site, which noise does not do."""

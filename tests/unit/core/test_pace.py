@@ -162,6 +162,13 @@ def test_hidden_limit_is_learned(endpoints, limit, key):
     assert 2.5 < bench.of(PaceLearned)[-1].rate < 5
 
 
+def test_pace_settles_under_a_limit_that_allows_large_bursts():
+    bench, limit = Bench(20, capacity=32), Bucket(2, by_address)
+    bench.network = lambda lease: Reply(limit(lease), 0.2)
+    assert bench.serves(1600, 32)
+    assert sum(page.attempts != [] for page in list(bench.ends)[600:]) < 40
+
+
 def test_learned_rate_is_spread_over_the_routes():
     bench = Bench(4).warm()
     bench.network = Bucket(1, by_address)
@@ -327,13 +334,13 @@ def test_first_cut_is_soon_won_back_if_no_refusal_follows(rate):
 
 def test_rise_is_careful_for_two_rounds_after_two_cuts_to_about_one_rate():
     learned, is_bold = learning.LearnedRate(), []
-    learned.refused(7, 20, 0)
+    learned.refused(7, 4, 0)
     for second in range(5):
-        learned.refused(7, 20, second)
+        learned.refused(7, 4, second)
         first = learned.rate
         for _ in range(10):
             learned.accepted(8, math.inf)
-        is_bold.append(learned.rate > first * (1 + 10 * learning.BOLD_STEP))
+        is_bold.append(learned.rate > first * (1 + 3 * learning.BOLD_RISE))
         learned.rate = first / learning.LIGHTEST_CUT  # where the limit is
         learned._noise.tally = None
     assert is_bold == [True, False, False, True, False]
@@ -406,7 +413,7 @@ def test_clean_slow_stretch_shows_the_limit_to_be_real():
     noise, _ = under_test()
     assert noise.accepted(is_new=False) is None
     results = [noise.accepted(is_new=True) for _ in range(10 * refusals.TEST_LENGTH)]
-    assert (set(results[:-1]), results[-1], noise.test) == ({None}, 100, None)
+    assert (set(results[:-1]), results[-1], noise.test) == ({None}, 9, None)
 
 
 def test_refusals_in_a_slow_stretch_are_noise_until_they_stop():
