@@ -38,7 +38,7 @@ class Rounds:
 
 
 class SiteTier:
-    __slots__ = ("candidate", "current", "down", "moved_at", "pages", "test", "up")
+    __slots__ = ("candidate", "current", "down", "last_served", "moved_at", "pages", "test", "up")
 
     def __init__(self, cheapest: str) -> None:
         self.current = cheapest
@@ -46,6 +46,7 @@ class SiteTier:
         self.test: Lease | None = None
         self.up, self.down = Rounds(), Rounds()
         self.pages = 0
+        self.last_served = 0  # by the tier that was current, as an attempt's serial
         self.moved_at = -1.0
 
 
@@ -83,12 +84,23 @@ class Tiers:
         return None
 
     def _is_failing(self, site: Site, page: Page) -> bool:
-        policy, doubt = page.policy, site.doubt
-        enough = min(policy.failure_threshold, policy.max_attempts - 1, page.error_retries + 2)
-        alone = page.trail and not site.answers.control and page.trail.uncompared >= max(enough, 1)
-        return bool(alone or doubt.trouble or (site.window < 2 and doubt.failures)) or (
-            doubt.misses >= DEAD_TIER * policy.failure_threshold
+        doubt = site.doubt
+        return (
+            bool(doubt.trouble or (site.window < 2 and doubt.failures))
+            or doubt.misses >= DEAD_TIER * page.policy.failure_threshold
+            or self._is_failing_alone(site, page)
         )
+
+    def _is_failing_alone(self, site: Site, page: Page) -> bool:
+        """Whether the page keeps failing, and no control can show that its tier still works."""
+        policy, trail = page.policy, page.trail
+        if not trail:
+            return False
+        enough = min(policy.failure_threshold, policy.max_attempts - 1, page.error_retries + 2)
+        # Sessions that have kept their exits in another tier make the site look well.
+        if self.state(site, page).last_served < trail.first_serial < site.last_served:
+            return trail.failures >= max(enough, 1)
+        return not site.answers.control and trail.uncompared >= max(enough, 1)
 
     def begin_test(self, lease: Lease) -> None:
         self.state(lease.site, lease.page).test = lease
@@ -107,6 +119,7 @@ class Tiers:
             return False
         if lease.tier == state.current:
             state.pages += 1
+            state.last_served = max(state.last_served, lease.serial)
             if state.candidate or state.up.next or state.up.failed:
                 state.candidate, state.up = None, Rounds()
         elif lease.was_test and order.index(lease.tier) > order.index(state.current):
@@ -133,7 +146,7 @@ class Tiers:
         state = self.state(site, page)
         self._events.append(Notice(f"{site.site} moves to the tier {tier!r}: {why}"))
         state.current, state.candidate, state.up, state.pages = tier, None, Rounds(), 0
-        state.moved_at, state.down.failed = now, 0
+        state.moved_at, state.last_served, state.down.failed = now, site.last_served, 0
         state.down.pause(page, now)
 
     def test_failed(self, site: Site, page: Page, tier: str, now: float) -> None:

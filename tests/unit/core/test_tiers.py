@@ -192,6 +192,38 @@ def test_live_session_keeps_its_exit_when_the_site_moves_back():
     assert (bench.site().tier, lease.endpoint, lease.tier) == ("cheap", home, "dear")
 
 
+@pytest.mark.parametrize("failure", [BANNED, RESET, UNAVAILABLE])
+def test_sessions_on_a_dearer_tier_do_not_hide_a_new_ban_of_the_cheap_one(failure):
+    bench = tiered(50)
+    ban(bench, "cheap")
+    bench.crawl(10)
+    bench.crawl([bench.page(session="s")])
+    ban(bench)
+    bench.wait(60)
+    bench.crawl(20)
+    assert bench.site().tier == "cheap"
+    ban(bench, "cheap", failure=failure)
+    bench.start(bench.pages(400, session="s"), 4)
+    assert bench.serves(20, 2)
+    assert bench.site().tier == "dear"
+
+
+def test_forbidden_pages_beside_sessions_on_a_dearer_tier_move_nothing():
+    bench = tiered(50)
+    ban(bench, "cheap")
+    bench.crawl(10)
+    bench.crawl([bench.page(session="s")])
+    ban(bench)
+    bench.wait(60)
+    bench.crawl(20)
+    bad = bench.pages(10)
+    bench.network = lambda lease: BANNED if lease.page in bad else SERVED
+    bench.start(bench.pages(400, session="s"), 4)
+    assert {end.reason for end in bench.crawl(bad, 1)} == {Reason.ATTEMPTS}
+    assert bench.site().tier == "cheap"
+    assert sum(lease.page in bad and lease.tier == "dear" for lease in bench.sent) <= 6
+
+
 def test_queued_lease_follows_the_site_to_its_new_tier():
     bench = tiered()
     ban(bench, "cheap")
