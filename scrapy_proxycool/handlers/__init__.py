@@ -101,7 +101,10 @@ class Handlers:
     def usable(self, endpoints: list[Endpoint]) -> tuple[list[Endpoint], str | None]:
         """The endpoints that some handler can use, and a note on any others."""
         schemes = self._by_scheme["http"].schemes | self._by_scheme["https"].schemes
-        self._has_direct = any(each.is_direct for each in endpoints)
+        listed = {each.scheme for each in endpoints}
+        self._has_direct = DIRECT.scheme in listed
+        if listed <= schemes:
+            return endpoints, None
 
         def is_usable(endpoint: Endpoint) -> bool:
             in_browser = bool(self._browsers) and self._browser.carries(endpoint)
