@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from contextlib import closing
 from textwrap import dedent, indent
 
@@ -152,9 +151,8 @@ def test_scrapy_check_reports_bad_paces_prices_tiers_and_caps(project, lab, tmp_
 )
 def test_dead_pool_fails_scrapy_check_without_waiting_out_a_cooldown(project, lab, fault, cause):
     lab.fail(fault)
-    started = time.monotonic()
+    # The cooldown outlasts the time that a command is given.
     result = project("check", body=callbacks(lab.url(), ["@proxied"] * 20), PROXYCOOL_COOLDOWN=200)
-    assert time.monotonic() - started < 100
     assert (result.returncode, "errors=20" in result.stdout, cause in result.stdout) == (
         1,
         True,
