@@ -185,16 +185,24 @@ class Picker:
             if label in trail.refused_by and not proxy.endpoint.rotating:
                 self._note(Lack.ROUTE)
                 return True
-            if label == trail.sole_witness and self._now < trail.avoids_until:
-                self.is_busy, self._soonest = True, min(self._soonest, trail.avoids_until)
-                self._note(Lack.ROUTE)
-                return True
+            if trail.sole_witness:  # any other will do
+                return label == trail.sole_witness and self._awaits_witness(trail.avoids_until)
         # One that has only ever failed here gets a second try once the others have had their first.
         route = site.routes.get(label) if not proxy.is_credible else None
         if route and route.suspicion and site.leases and self._lenient:
             self._note(Lack.ROUTE)
             return True
         return False
+
+    def _awaits_witness(self, until: float) -> bool:
+        """One that is cooling is awaited only so long, but one that is merely busy will come."""
+        if self._now < until:
+            self._soonest = min(self._soonest, until)
+        elif len(self._rings.working) <= len(self._site.closed_routes) + 1:
+            return False
+        self.is_busy = True
+        self._note(Lack.ROUTE)
+        return True
 
     def _is_suspect(self, breaker: Breaker, proxy: Proxy) -> bool:
         policy, site = self._page.policy, self._site

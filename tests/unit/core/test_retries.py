@@ -26,8 +26,10 @@ from bench import (
     C,
     D,
     Reply,
+    body_of,
     come_back_in,
     gateway,
+    proxy,
 )
 
 from scrapy_proxycool.core.events import GiveUp, Reason
@@ -250,6 +252,39 @@ def test_page_is_not_given_up_on_the_word_of_the_only_endpoint_that_is_up():
         BANNED if lease.endpoint.label == A and lease.page in pages else SERVED
     )
     assert bench.serves(pages, 5)
+
+
+@pytest.mark.parametrize("pauses", [{}, {"cooldown": 0.2, "max_cooldown": 0.4}])
+@pytest.mark.parametrize("seed", range(10))
+def test_endpoint_that_gets_only_the_front_page_loses_no_page_while_the_others_are_down(
+    seed, pauses
+):
+    bench, dice = Bench(4, seed=seed, **pauses), Random(seed)
+    front = bench.attempt()
+
+    def network(lease):
+        result = BANNED if lease.endpoint is front.endpoint else SERVED
+        result = RESET if len(bench.sent) < 8 else result
+        return Reply(SERVED if lease.url == front.url else result, dice.uniform(0.05, 0.2))
+
+    bench.network = network
+    assert bench.serves(30, 30)
+
+
+def test_second_witness_that_is_merely_busy_is_awaited_for_as_long_as_it_takes():
+    bench = Bench([proxy(0), proxy(1, max_concurrency=1)]).warm()
+    slow, page = bench.send(via=B), bench.page()
+    bench.network = lambda lease: (
+        BANNED if lease.page is page and lease.endpoint.label == A else SERVED
+    )
+    bench.start([page])
+    for _ in range(10):
+        bench.wait(10)
+        bench.attempt(via=A)
+    assert page not in bench.ends
+    bench.report(slow)
+    bench.wait(1)
+    assert bench.ends[page] == body_of(page.url)
 
 
 def test_page_waits_only_so_long_for_a_second_witness():
