@@ -58,8 +58,6 @@ class Judgement:
         if sign in ANSWERED:
             self._evidence.answered(lease)
             self._registry.answered(lease, now)
-        elif sign is Sign.UNREACHABLE or sign in SILENT:
-            self._registry.unanswered(lease)
         if quota:
             self._admission.paces.read_quota(lease, quota, now)
 
@@ -78,7 +76,7 @@ class Judgement:
             verdict = Verdict.WITHHOLD
         else:
             self._admission.paces.accepted(lease, now)
-            self._served(lease, now, is_ordinary=not (answer and answer.odd))
+            self._served(lease, now, is_ordinary=not (lease.is_in_doubt or (answer and answer.odd)))
             verdict = Verdict.DELIVER
         self._follow_up(site, now)
         return verdict
@@ -153,7 +151,8 @@ class Judgement:
             if not page.renders:
                 measure(lease)
         if answer and page.purpose is Purpose.WORK:
-            site.answers.accept(lease, answer, now)
+            if not lease.is_in_doubt:
+                site.answers.accept(lease, answer, now)
             if answer.odd and 300 <= answer.status < 400 and page.repeatable:
                 page.redirected_by = page.redirected_by or lease
         if is_ordinary and (site.answers.withheld or site.answers.unchecked):
@@ -169,6 +168,8 @@ class Judgement:
 
     def _failed(self, lease: Lease, outcome: Outcome, now: float) -> Verdict:
         page, site, admission = lease.page, lease.site, self._admission
+        if outcome.sign in (*ANSWERED, *SILENT, Sign.UNREACHABLE):
+            self._registry.heard(lease, answered=outcome.sign in ANSWERED)
         trail = retry.trail_of(page)
         origin = None if page.is_robots else page.redirected_by
         if origin and outcome.sign in BANS and _may_be_block_page(lease, origin):

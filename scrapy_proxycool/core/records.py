@@ -92,6 +92,7 @@ class Proxy(Breaker):
         "proven",
         "refused_logins",
         "score",
+        "sole_answer",
         "throttled_at",
     )
     label: str
@@ -102,6 +103,7 @@ class Proxy(Breaker):
         self.listed = True
         self.proven = False  # has brought an answer from some site, in any run
         self.has_served = False  # has brought a page in this run
+        self.sole_answer: int | None = None  # the digest, while all its pages have had one
         self.answered = 0  # the latest attempt of this run that brought an answer
         self.answered_at = self.elsewhere_at = -math.inf
         self.last_site = ""
@@ -181,7 +183,7 @@ class Site(Breaker):
         self.has_pages = (
             False  # it has served something other than robots.txt, errors and redirects
         )
-        self.heard = 0  # its answers, less its silences through endpoints that work
+        self.heard = 0  # its refusals and errors, less its silences through endpoints that work
         self.last_served = 0
         self.warned_after = -1  # `last_served` at the latest warning of a stall, kept by patience
         self.servers: dict[Proxy, int] = {}  # those that served it lately, the latest last

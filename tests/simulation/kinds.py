@@ -61,6 +61,10 @@ KINDS = {
     "healthy": only(),
     **{name_of(fault): only(fault) for group in [*GROUPS, UNMIXED] for fault in group},
     "cold_start": only(crawls.Startproject, proxies.DirtyList),
+    "advert_in_dirty_list": only(proxies.Advert, proxies.DirtyList),
+    "advert_and_sessions": only(proxies.Advert, crawls.Sessions),
+    "advert_and_gone": only(proxies.Advert, sites.Gone),
+    "odd_status_and_gone": only(proxies.OddStatus, sites.Gone),
     "tiers_mixed": tiers_mixed,
     "mixed": mixed,
 }

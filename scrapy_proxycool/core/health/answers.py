@@ -97,6 +97,10 @@ class Answers:
         is_common = self._digests.count(answer.digest) >= FAMILIAR_AFTER
         return is_common and not self.is_lie(answer) and self._is_seconded(answer, label)
 
+    def was_accepted(self, answer: Answer) -> bool:
+        """Whether it has passed a check. The first time that a body comes, none is made."""
+        return self._digests.count(answer.digest) > (not answer.odd)
+
     def _is_seconded(self, answer: Answer, label: str) -> bool:
         """No endpoint can make an answer normal by its own word alone."""
         pairs = zip(self._digests, self._recent, strict=True)

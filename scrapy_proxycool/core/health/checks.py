@@ -49,10 +49,10 @@ def can_go_elsewhere(lease: Lease, answer: Answer) -> bool:
     return lease.page.repeatable and is_free
 
 
-def _are_enough(witnesses: set[Proxy], lease: Lease) -> bool:
-    """Lists are full of proxies that tell the same lie, so two will do only if one has served."""
-    servers = lease.site.servers
-    if len(witnesses) > 1 and any(each.has_served or each in servers for each in witnesses):
+def _are_enough(witnesses: set[Proxy], lease: Lease, answer: Answer) -> bool:
+    """Lists are full of proxies that tell one lie, so two will do only if one has said more."""
+    is_credible = any(each.has_served and each.sole_answer != answer.digest for each in witnesses)
+    if len(witnesses) > 1 and (is_credible or lease.site.answers.was_accepted(answer)):
         return True
     return len(witnesses) >= max(2, min(MAX_OPINIONS + 1, lease.rings.size))
 
@@ -97,7 +97,9 @@ class Checks:
             answers.distrust(answer)
         if (lease.session or not page.repeatable) and answer.status < 400 and not repeated:
             return False  # logins and forms redirect all the time
-        if not (can_go_elsewhere(lease, answer) or answers.control or answers.is_lie(answer)):
+        may_get_control = answers.control or (site.leases and not answer.odd)
+        if not (can_go_elsewhere(lease, answer) or may_get_control or answers.is_lie(answer)):
+            lease.is_in_doubt = True
             return False
         wait = max(MIN_WAIT, WAIT_MEDIANS * site.latencies[page.renders].median)
         held = Withheld(lease, outcome, answer, repeated, self._registry.serial, now + wait)
@@ -115,7 +117,7 @@ class Checks:
             for each in trail.accusations
             if each.lease.answer and each.lease.answer.digest == answer.digest
         ]
-        has_witnesses = _are_enough({each.proxy for each in (*same, lease)}, lease)
+        has_witnesses = _are_enough({each.proxy for each in (*same, lease)}, lease, answer)
         if lease.site.answers.is_lie(answer):
             if not (has_witnesses or lease.endpoint.rotating):  # liars may be all that is up
                 return False
@@ -239,7 +241,8 @@ class Checks:
             return False
         firsts = (route[0] for route in answers.withheld.values())
         agreeing = {each.lease.proxy for each in firsts if each.answer.digest == held.answer.digest}
-        return _are_enough(agreeing, lease) or answers.is_familiar(held.answer, lease.proxy.label)
+        is_familiar = answers.is_familiar(held.answer, lease.proxy.label)
+        return is_familiar or _are_enough(agreeing, lease, held.answer)
 
     def _gave(self, site: Site, label: str, answer: Answer) -> bool:
         return site.answers.withheld[label][0].answer.digest == answer.digest
@@ -261,4 +264,5 @@ class Checks:
             if held.lease.serial < before:
                 is_false = held.lease.is_stale and site.answers.is_lie(held.answer)
                 stands = not (can_go_elsewhere(held.lease, held.answer) or is_false)
+                held.lease.is_in_doubt = verdict is not Verdict.DELIVER
                 self._judge(held, Verdict.DELIVER if stands else verdict, now)

@@ -165,7 +165,6 @@ class Registry:
     def answered(self, lease: Lease, now: float) -> None:
         """The site's answer, whatever it was, came through the endpoint."""
         proxy, name = lease.proxy, lease.site.site
-        lease.site.heard += 1
         if not lease.is_current(proxy):
             return
         is_first = not proxy.answered
@@ -181,8 +180,9 @@ class Registry:
         if is_first:
             self.on_change(proxy)
 
-    def unanswered(self, lease: Lease) -> None:
-        lease.site.heard -= lease.proxy.has_served
+    def heard(self, lease: Lease, *, answered: bool) -> None:
+        """A failure says whether the site is there, if its endpoint is known to work."""
+        lease.site.heard += 1 if answered else -lease.proxy.has_served
 
     def served(self, lease: Lease) -> None:
         site, proxy = lease.site, lease.proxy
@@ -192,7 +192,9 @@ class Registry:
             route.has_served = True
             self._reward(route)
         if not (lease.answer and lease.answer.odd):
-            proxy.has_served = True
+            digest = lease.answer.digest if lease.answer else None
+            is_varied = proxy.has_served and digest != proxy.sole_answer
+            proxy.has_served, proxy.sole_answer = True, None if is_varied else digest
             if lease.is_checked and lease.answer and lease.answer.digest == proxy.advert:
                 proxy.advert = None
             if not lease.page.is_robots:

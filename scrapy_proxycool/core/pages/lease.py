@@ -30,6 +30,7 @@ class Lease:
         "generations",
         "is_blamed",
         "is_checked",
+        "is_in_doubt",
         "issued",
         "moved_from",
         "pace_cuts",
@@ -74,6 +75,7 @@ class Lease:
         self.was_test = False  # of a tier
         self.is_blamed = False
         self.is_checked = False  # its answer was withheld, and then borne out
+        self.is_in_doubt = False  # its answer may be a lie, and nothing has settled that
         self.generations: dict[Breaker, int] = {proxy: proxy.generation, site: site.generation}
         if site.routes and (route := self.route):
             self.generations[route] = route.generation

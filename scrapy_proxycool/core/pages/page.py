@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .lease import Lease
     from .stall import Stall
 
+OPINION_TRIES = 16
+
 
 class Kind(NamedTuple):
     """Which endpoints could carry a page."""
@@ -106,6 +108,11 @@ class Page:
     @property
     def sole_witness(self) -> str | None:
         return self.trail.sole_witness if self.trail else None
+
+    @property
+    def seeks_opinion(self) -> bool:
+        """Whether its answer is in doubt, so that a new endpoint is worth some failed trials."""
+        return bool(self.trail and self.trail.opinions) and len(self.attempts) < OPINION_TRIES
 
     @property
     def was_refused(self) -> bool:

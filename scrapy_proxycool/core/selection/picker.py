@@ -110,7 +110,12 @@ class Picker:
         self._avoid = last_tried
         may_try = self._page.purpose is Purpose.WORK
         has_worked = self._site.has_pages and self._site.servers
-        if has_worked and self._passed_over and (proxy := self._ranked()):
+        if (
+            has_worked
+            and not self._page.seeks_opinion
+            and self._passed_over
+            and (proxy := self._ranked())
+        ):
             return proxy
         if self._site.doubt.trouble and self._owes_probe:
             return None  # the waiting room will find a page for it, which beats combing a long list

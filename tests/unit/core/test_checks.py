@@ -54,6 +54,26 @@ def test_liar_is_found_out_and_its_pages_are_fetched_elsewhere(lie, concurrency,
     assert len(bench.sent) <= 70
 
 
+@pytest.mark.parametrize("is_post", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_liars_cannot_confirm_each_other_through_pages_that_cannot_go_elsewhere(is_post, seed):
+    bench = Bench(8, seed=seed)
+    bench.network = lambda lease: Reply(ADVERT, 0.01) if lease.endpoint.label in (A, B) else SERVED
+    bound = [bench.page(safe=False) if is_post else bench.page(session=n) for n in range(20)]
+    free = bench.pages(20)
+    pages = [page for pair in zip(bound, free, strict=True) for page in pair]
+    assert bench.crawl(pages, 16).count(ADVERT) <= 1
+
+
+def test_liars_first_advert_does_not_make_it_a_witness_for_the_next():
+    bench = Bench(6)
+    bench.attempt(ADVERT, A)
+    bench.network = lambda lease: ADVERT if lease.endpoint.label in (A, B) else SERVED
+    page = bench.attempt(ADVERT, B).page
+    assert bench.verdicts == {page: Verdict.RETRY}
+    assert bench.report(bench.send(page, A), ADVERT) is Verdict.WITHHOLD
+
+
 def test_liar_cannot_confirm_itself_while_the_others_are_down():
     bench = Bench(4).warm()
     lie_through(bench, C, ADVERT)
