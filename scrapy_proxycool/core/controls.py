@@ -75,11 +75,10 @@ class Controls:
             self._failed_on_work.difference_update(_tested(lease))
 
     def in_place_of(self, probe: Lease) -> tuple[Page, Site] | None:
-        """While nothing is served, every other probe is a control, lest the pages be at fault."""
+        """A control to send instead of a page that may itself be what fails the probes."""
         site, policy = probe.site, probe.page.policy
-        if probe.session or not self._failed_on_work.intersection(_tested(probe)):
-            return None
-        if probe.rings.working and not site.doubt.trouble and site.state is State.ELIGIBLE:
+        is_often_refused = probe.probed and probe.page.refusals >= policy.failure_threshold
+        if probe.session or not (is_often_refused or self._is_controls_turn(probe)):
             return None
         if not site.answers.control and probe.probed == [probe.proxy] and self._last_served:
             site, policy = self._last_served
@@ -88,6 +87,12 @@ class Controls:
             return None
         self._failed_on_work.difference_update(_tested(probe))
         return control, site
+
+    def _is_controls_turn(self, probe: Lease) -> bool:
+        """While nothing is served, they take turns with the pages."""
+        site = probe.site
+        is_down = not probe.rings.working or site.doubt.trouble or site.state is not State.ELIGIBLE
+        return is_down and not self._failed_on_work.isdisjoint(_tested(probe))
 
     # Scouts
 

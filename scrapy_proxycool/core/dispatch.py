@@ -124,7 +124,9 @@ class Dispatch:
         if lane := self.room.enter(page, now):
             self.patience.watch(lane, page, now)
 
-    def _issue(self, page: Page, now: float, may_probe: bool) -> Lease | Wait | GiveUp:
+    def _issue(
+        self, page: Page, now: float, may_probe: bool, may_swap: bool = True
+    ) -> Lease | Wait | GiveUp:
         lease = self.admission.issue(page, now, may_probe)
         if not isinstance(lease, Lease):
             return lease
@@ -134,14 +136,14 @@ class Dispatch:
         is_test = lease.probed or lease.site.doubt.trouble
         if (
             is_test
+            and may_swap
             and page.purpose is Purpose.WORK
             and (control := self.controls.in_place_of(lease))
         ):
             self.admission.take_back(lease, now)
             self.admission.tiers.give_back(lease)
             self._count(lease, -1)
-            self.send_now(*control, now)
-            return self._issue(page, now, may_probe)
+            return self._issue(page, now, may_probe, self.send_now(*control, now))
         return lease
 
     def _count(self, lease: Lease, change: int) -> None:

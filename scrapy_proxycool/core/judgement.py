@@ -247,12 +247,21 @@ class Judgement:
             self._admission.paces.accepted(lease, now)
             self._served(lease, now, is_ordinary=True)
         elif is_served or outcome.sign is Sign.NOTHING:
-            if not (checks_route or lease.is_stale) and has_credit(lease):
-                site.answers.drop_control()  # it is no longer a page that can be relied on
+            if not (checks_route or lease.is_stale):
+                self._doubt_own_request(lease, outcome, now)
         else:
             self._failed(lease, outcome, now)
             if page.purpose is Purpose.SCOUT and outcome.sign is not Sign.OVERDUE:
                 self._controls.scout(lease, now)
+
+    def _doubt_own_request(self, lease: Lease, outcome: Outcome, now: float) -> None:
+        """Either the route or the control has to go, or the same request would be made again."""
+        paths, is_control = self._evidence.paths, lease.page.purpose is Purpose.CONTROL
+        if is_control and lease.answer and not has_credit(lease):
+            accusation = Accusation(lease, doubt_of(outcome, lease.answer))
+            paths.cool(paths.route(lease), accusation, "another proxy got that page", now)
+        elif is_control or has_credit(lease):
+            lease.site.answers.drop_control()
 
     def _judged(self, held: Withheld, verdict: Verdict, now: float) -> None:
         lease = held.lease

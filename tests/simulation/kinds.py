@@ -65,6 +65,7 @@ KINDS = {
     "advert_and_sessions": only(proxies.Advert, crawls.Sessions),
     "advert_and_gone": only(proxies.Advert, sites.Gone),
     "odd_status_and_gone": only(proxies.OddStatus, sites.Gone),
+    "timed_bans_and_forbidden": only(routes.TimedBans, pages.Forbidden),
     "tiers_mixed": tiers_mixed,
     "mixed": mixed,
 }

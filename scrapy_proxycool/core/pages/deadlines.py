@@ -19,6 +19,7 @@ TIMEOUT_GRACE = 0.2
 SCOUT_SHARE = 1 / 5  # of trial_timeout
 CUT_DOUBLINGS = 1.5  # of a page's deadline, for each time that it was cut
 _MAX_DOUBLINGS = 16
+_ANSWERED = Cause.DESTINATION_HTTP
 
 
 class Progress(NamedTuple):
@@ -86,7 +87,8 @@ def _usual_deadline(lease: Lease) -> float:
     latency = lease.site.latencies[lease.page.renders]
     deadline = max(SHORTEST_DEADLINE, MEDIANS * latency.median)
     if lease.trial:  # doubling lets an endpoint that is slow but alive pass a later probe
-        level = max((each.level for each in lease.probed), default=0)
+        silent = (each for each in lease.probed if each.history[-1].cause is not _ANSWERED)
+        level = max((each.level for each in silent), default=0)
         return _doubled(deadline, level + _cuts(lease))
     deadline = max(deadline, LONGEST_MARGIN * latency.longest)
     return _doubled(deadline, lease.endpoint.is_priced + _cuts(lease))  # a cut is paid for too

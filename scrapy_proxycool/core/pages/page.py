@@ -122,8 +122,12 @@ class Page:
     @property
     def was_turned_down(self) -> bool:
         """Whether the site has refused it outright, besides any answers that were only doubted."""
+        return self.refusals > 0
+
+    @property
+    def refusals(self) -> int:
         answered = sum(each.cause is Cause.DESTINATION_HTTP for each in self.attempts)
-        return answered > (self.trail.opinions if self.trail else 0)
+        return answered - (self.trail.opinions if self.trail else 0)
 
     @property
     def charged(self) -> int:
