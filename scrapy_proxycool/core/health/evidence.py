@@ -126,7 +126,9 @@ class Evidence:
         # Such a failure is seldom the page's, and one page alone can show the site's trouble.
         is_impersonal = outcome.reach is Reach.PROXY or outcome.sign is Sign.THROTTLED
         counts_again = is_impersonal and not compared
-        if lease.proxy.label not in trail.tried and trail.failures < 2:  # or the page is likelier
+        threshold = lease.page.policy.failure_threshold
+        page_is_likelier = trail.failures >= 2 or trail.passed_over >= threshold
+        if not (page_is_likelier or lease.proxy.label in trail.tried):
             self.paths.accuse(accusation, now)
         if counts_again or all(each.lease.page is not lease.page for each in site.doubt.failures):
             self.outages.accuse_site(accusation)

@@ -129,6 +129,33 @@ def test_every_other_probe_is_a_control_so_that_bad_pages_keep_nothing_down(site
     assert probes == [(Purpose.WORK, site), (Purpose.CONTROL, SITE)]
 
 
+def test_page_that_keeps_being_refused_leaves_the_probes_to_a_control():
+    bench = Bench(4).warm()
+    page = bench.page()
+    for label in (B, C, D):
+        bench.attempt(BANNED, label, page)
+    bench.wait(bench.cool(A).pause)
+    bench.sent.clear()
+    bench.network = lambda lease: BANNED if lease.page is page else SERVED
+    page.via = A
+    bench.start([page])
+    bench.wait(1)
+    assert [each.page.purpose for each in bench.sent if each.is_probe] == [Purpose.CONTROL]
+    assert bench.state(A) is State.ELIGIBLE
+
+
+def test_control_that_gets_an_odd_answer_is_not_repeated_in_a_loop():
+    bench = Bench(3).warm(labels=[A, B])
+    bench.attempt(page=bench.page(OTHER), via=C)
+    for label in (A, B):
+        bench.cool(label)
+    bench.network = lambda lease: NOT_FOUND if lease.page.purpose is Purpose.CONTROL else BANNED
+    bench.start(bench.pages(4))
+    bench.wait(4)
+    assert len(bench.own()) == 1
+    assert bench.state(C, SITE) is State.COOLING
+
+
 def test_site_that_cools_while_a_verdict_is_awaited_is_still_probed():
     bench = Bench(3, control_requests=False).warm()
     first, second = ([bench.send(via=label) for label in bench.labels] for _ in range(2))

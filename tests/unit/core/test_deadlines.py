@@ -1,5 +1,5 @@
 import pytest
-from bench import LATENCY, TIMEOUT, A, B, Bench, C, Reply, proxy
+from bench import BANNED, LATENCY, TIMEOUT, A, B, Bench, C, Reply, come_back_in, proxy
 
 from scrapy_proxycool.core.health import latency
 from scrapy_proxycool.core.outcome import SERVED, Outcome, Sign
@@ -86,6 +86,14 @@ def test_probe_gets_longer_with_each_level():
     bench = known()
     bench.wait(bench.cool(A).pause)
     assert watch(bench, overtaken(bench))[1] == 2 * MEDIANS
+
+
+def test_probe_gets_no_longer_for_pauses_that_were_bans():
+    bench = known()
+    bench.wait(bench.cool(A, come_back_in(0.1)).pause)
+    bench.attempt(BANNED, A)
+    bench.wait(bench.coolings[-1].pause)
+    assert watch(bench, overtaken(bench))[1] == MEDIANS
 
 
 def test_deadline_soars_for_a_page_that_keeps_being_cut():
