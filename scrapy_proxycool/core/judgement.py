@@ -256,12 +256,16 @@ class Judgement:
 
     def _doubt_own_request(self, lease: Lease, outcome: Outcome, now: float) -> None:
         """Either the route or the control has to go, or the same request would be made again."""
-        paths, is_control = self._evidence.paths, lease.page.purpose is Purpose.CONTROL
-        if is_control and lease.answer and not has_credit(lease):
-            accusation = Accusation(lease, doubt_of(outcome, lease.answer))
-            paths.cool(paths.route(lease), accusation, "another proxy got that page", now)
-        elif is_control or has_credit(lease):
-            lease.site.answers.drop_control()
+        answer, answers = lease.answer, lease.site.answers
+        is_control, is_trusted = lease.page.purpose is Purpose.CONTROL, has_credit(lease)
+        # A page may well have gone missing, but it has not turned into a known advert or block.
+        if answer and answer.status < 400 and answers.is_lie(answer):
+            is_trusted = lease.endpoint.rotating
+        if is_control and answer and not is_trusted:
+            paths, doubt = self._evidence.paths, Accusation(lease, doubt_of(outcome, answer))
+            paths.cool(paths.route(lease), doubt, "another proxy got that page", now)
+        elif is_control or is_trusted:
+            answers.drop_control()
 
     def _judged(self, held: Withheld, verdict: Verdict, now: float) -> None:
         lease = held.lease

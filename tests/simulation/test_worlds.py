@@ -6,7 +6,7 @@ from .kinds import KINDS
 from .run import run
 
 # Block pages beside the duplicate filter, on another host, and in a session; liars that agree.
-HARD_MIXTURES = [7, 10, 88, 104, 192, 502, 544]
+HARD_MIXTURES = [7, 10, 88, 104, 192, 502, 544, 647]
 QUICK = [(kind, 0) for kind in KINDS] + [("mixed", seed) for seed in [1, 3, 4, 5, *HARD_MIXTURES]]
 
 
