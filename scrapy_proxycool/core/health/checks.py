@@ -51,7 +51,8 @@ def can_go_elsewhere(lease: Lease, answer: Answer) -> bool:
 
 def _are_enough(witnesses: set[Proxy], lease: Lease, answer: Answer) -> bool:
     """Lists are full of proxies that tell one lie, so two will do only if one has said more."""
-    is_credible = any(each.has_served and each.sole_answer != answer.digest for each in witnesses)
+    servers = (each for each in witnesses if each.has_served or each in lease.site.servers)
+    is_credible = any(each.sole_answer != answer.digest for each in servers)
     if len(witnesses) > 1 and (is_credible or lease.site.answers.was_accepted(answer)):
         return True
     return len(witnesses) >= max(2, min(MAX_OPINIONS + 1, lease.rings.size))
