@@ -40,6 +40,7 @@ class LearnedRate:
         self._first_rate = 0.0  # of this round
         self._before_penalty: float | None = None  # the rate last cut, until a penalty shows
         self._resumed: float | None = None  # when the last wait that the site asked for ended
+        self._in_window = 0  # accepted since then
         self._noise = RefusalNoise()
 
     @property
@@ -64,6 +65,7 @@ class LearnedRate:
 
     def accepted(self, serial: int, achieved: float) -> None:
         self._accepted += 1
+        self._in_window += 1
         if resume_at := self._noise.accepted(is_new=not self.explains(serial)):
             self.adopt(resume_at, self._cut_serial)
         if self.rate is None or self._noise.test:
@@ -133,10 +135,11 @@ class LearnedRate:
 
     def told_to_wait(self, latest_serial: int, now: float, seconds: float) -> None:
         """What was accepted between two such waits is the allowance of one window."""
-        rate = self.rate
-        if self._resumed is not None and now > self._resumed and self._accepted > 1:
-            rate = WINDOW_MARGIN * self._accepted / (now + seconds - self._resumed)
-        self._resumed, self._noise = now + seconds, RefusalNoise()
+        rate, open_for = self.rate, now - self._resumed if self._resumed is not None else 0.0
+        # A wait that is within the margin calls for no slower pace, though we may have been idle.
+        if self._in_window > 1 and 0 < open_for * (WINDOW_MARGIN - 1) < seconds:
+            rate = WINDOW_MARGIN * self._in_window / (open_for + seconds)
+        self._resumed, self._in_window, self._noise = now + seconds, 0, RefusalNoise()
         self._begin_round(rate, latest_serial, now)
 
     def _begin_round(self, rate: float | None, latest_serial: int, now: float) -> None:

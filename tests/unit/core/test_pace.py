@@ -394,6 +394,31 @@ def test_what_was_accepted_between_two_waits_gives_the_rate():
     assert learned.rate == pytest.approx(learning.WINDOW_MARGIN * 30 / 60)
 
 
+def test_bare_refusal_within_a_window_does_not_shrink_its_allowance():
+    learned = learning.LearnedRate()
+    learned.adopt(1.0, 0)
+    learned.told_to_wait(1, 0, 50)
+    for _ in range(28):
+        learned.accepted(2, math.inf)
+    learned.refused(30, math.inf, 58)
+    for _ in range(2):
+        learned.accepted(31, math.inf)
+    learned.told_to_wait(40, 60, 50)
+    assert learned.rate == pytest.approx(learning.WINDOW_MARGIN * 30 / 60)
+
+
+@pytest.mark.parametrize("rate", [None, 2.0])
+def test_short_waits_long_apart_do_not_pace_a_site_that_was_mostly_idle(rate):
+    learned = learning.LearnedRate()
+    learned.rate = rate
+    learned.told_to_wait(1, 0, 2)
+    for _ in range(5):
+        learned.accepted(2, math.inf)
+    before = learned.rate
+    learned.told_to_wait(40, 600, 2)
+    assert learned.rate == before
+
+
 def under_test(between=9):
     """Rounds of refusals, a second and so many successes apart, until a slow stretch begins."""
     noise, rates = refusals.RefusalNoise(), []
