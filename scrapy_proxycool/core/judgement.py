@@ -7,7 +7,7 @@ from dataclasses import replace
 from .dispatch import Dispatch
 from .events import Judged, PoolEvent, Verdict
 from .health.answers import Withheld
-from .health.checks import Checks, can_go_elsewhere, doubt_of
+from .health.checks import Checks, can_go_elsewhere, doubt_of, expose_advert
 from .health.suspects import SILENT, has_credit
 from .health.suspicion import Accusation
 from .outcome import ANSWERED, BANS, Answer, Outcome, Quota, Sign
@@ -242,7 +242,8 @@ class Judgement:
         is_served, checks_route = outcome.sign is Sign.SERVED, page.via in site.answers.controlled
         if checks_route:
             self.checks.control_ended(lease, answer if is_served else None, now)
-        is_ordinary = answer and not (answer.odd or site.answers.is_lie(answer))
+        is_lie = answer and (expose_advert(lease, answer) or site.answers.is_lie(answer))
+        is_ordinary = answer and not (answer.odd or is_lie)
         if is_served and is_ordinary:
             self._admission.paces.accepted(lease, now)
             self._served(lease, now, is_ordinary=True)

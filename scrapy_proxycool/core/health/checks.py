@@ -49,6 +49,15 @@ def can_go_elsewhere(lease: Lease, answer: Answer) -> bool:
     return lease.page.repeatable and is_free
 
 
+def expose_advert(lease: Lease, answer: Answer) -> bool:
+    """A body with which the endpoint was caught at another site is a lie here too."""
+    proxy, answers = lease.proxy, lease.site.answers
+    is_advert = answer.digest == proxy.advert and not answers.is_familiar(answer, proxy.label)
+    if is_advert:
+        answers.expose(answer)
+    return is_advert
+
+
 def _are_enough(witnesses: set[Proxy], lease: Lease, answer: Answer) -> bool:
     """Lists are full of proxies that tell one lie, so two will do only if one has said more."""
     servers = (each for each in witnesses if each.has_served or each in lease.site.servers)
@@ -81,11 +90,8 @@ class Checks:
 
     def withholds(self, lease: Lease, outcome: Outcome, answer: Answer, now: float) -> bool:
         page, site, answers = lease.page, lease.site, lease.site.answers
-        repeated = answers.is_repeated(lease, answer)
+        repeated = answers.is_repeated(lease, answer) | expose_advert(lease, answer)
         label = lease.proxy.label
-        if answer.digest == lease.proxy.advert and not answers.is_familiar(answer, label):
-            answers.expose(answer)
-            repeated = True
         if not (answer.odd or repeated) or answers.is_usual(answer, repeated, label):
             return False
         # With one endpoint there is nobody to compare with.

@@ -13,6 +13,7 @@ from bench import (
     RESET,
     SITE,
     TO_LOGIN,
+    UNAVAILABLE,
     A,
     B,
     Bench,
@@ -313,6 +314,19 @@ def test_advert_exposed_at_one_site_frees_a_session_at_another():
     bench.crawl(12, 1)
     assert bench.serves(bench.pages(3, OTHER, session="s"), 1)
     assert (home, OTHER) in bench.cooled
+
+
+def test_advert_exposed_at_one_site_passes_for_no_control_at_another():
+    bench = Bench(3).warm().warm(OTHER, labels=[A, B])
+    lie_through(bench, C, ADVERT)
+    bench.crawl(12, 1)
+    bench.network = lambda lease: ADVERT if lease.endpoint.label == C else UNAVAILABLE
+    [page] = bench.start(bench.pages(1, OTHER))
+    bench.wait(30)
+    assert C in {lease.endpoint.label for lease in bench.own() if lease.page.site == OTHER}
+    bench.network = lambda lease: ADVERT if lease.endpoint.label == C else SERVED
+    bench.wait(300)
+    assert bench.ends[page] == body_of(page.url)
 
 
 def test_advert_in_answer_to_a_post_vouches_for_no_other():
