@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from random import Random
@@ -30,6 +31,7 @@ STORIES = 20
 SLACK = 0.25
 LAG = 1.0  # the crawl keeps its core busy, so a request may be written this long after it departs
 
+SLOW = Fault.slow(1)
 PROXY_FAULTS = [
     Fault.reset(),
     Fault.hang(),
@@ -40,7 +42,7 @@ PROXY_FAULTS = [
     Fault.drip(),
     Fault.stall(),
     Fault.truncate(),
-    Fault.slow(1),
+    SLOW,
 ]
 ROUTE_FAULTS = [Fault.answer(403), Fault.answer(200, b"Are you a robot?")]
 SITE_FAULTS = [
@@ -73,11 +75,18 @@ def hostile_script(seed, hosts):
 
     def script(hit):
         hit.headers.clear()  # the lab keeps every hit, and there may be a million
+        own = draw(0.1, PROXY_FAULTS, hit.proxy, int((hit.start + hit.proxy) / EPISODE / 4))
+        if own != SLOW:
+            return own or answer(hit)
+        # A slow proxy brings what any other would, and not a page from a site that is down.
+        fault = answer(hit) or SLOW
+        return replace(fault, delay=SLOW.delay) if fault.kind == SLOW.kind else fault
+
+    def answer(hit):
         episode = int(hit.start / EPISODE)
         shuns_cheap = hit.site in choosy and hit.start // SPELL % 2 == 0
         fault = (
-            draw(0.1, PROXY_FAULTS, hit.proxy, int((hit.start + hit.proxy) / EPISODE / 4))
-            or LIES.get(hit.proxy)
+            LIES.get(hit.proxy)
             or draw(0.005, SITE_FAULTS, hit.site, episode)
             or draw(0.02, ROUTE_FAULTS, hit.proxy, hit.site, episode // 4)
             or (Fault.answer(403) if shuns_cheap and hit.proxy in TIERS["cheap"] else None)
