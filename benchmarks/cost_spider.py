@@ -6,6 +6,10 @@ import time
 
 import scrapy
 
+# Pages lead to pages. How fast Scrapy reads a long start() depends on the crawl's first moments,
+# which would give the contenders queues of different lengths.
+QUEUED = 64
+
 
 class Timed(scrapy.Spider):
     name = "timed"
@@ -18,11 +22,14 @@ class Timed(scrapy.Spider):
             time.sleep(max(0, self.together_at - time.monotonic()))
         self.started, self.cpu = time.monotonic(), time.process_time()
         metas = itertools.cycle([{"proxy": proxy} for proxy in self.proxies] or [None])
-        for number in range(self.pages):
-            yield scrapy.Request(f"{self.base}{number}", meta=next(metas))
+        self.requests = (
+            scrapy.Request(f"{self.base}{number}", meta=next(metas)) for number in range(self.pages)
+        )
+        for request in itertools.islice(self.requests, QUEUED):
+            yield request
 
     def parse(self, response):
-        pass
+        return list(itertools.islice(self.requests, 1))
 
     def closed(self, reason):
         self.crawler.stats.set_value("cpu", time.process_time() - self.cpu)
