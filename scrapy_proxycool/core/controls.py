@@ -9,7 +9,6 @@ from .pages.lease import Lease
 from .pages.page import Page, Purpose
 from .policy import Policy
 from .records import Breaker, Site
-from .states import State
 
 if TYPE_CHECKING:
     from .dispatch import Dispatch
@@ -90,8 +89,7 @@ class Controls:
 
     def _is_controls_turn(self, probe: Lease) -> bool:
         """While nothing is served, they take turns with the pages."""
-        site = probe.site
-        is_down = not probe.rings.working or site.doubt.trouble or site.state is not State.ELIGIBLE
+        is_down = not probe.rings.working or probe.site.is_in_doubt
         return is_down and not self._failed_on_work.isdisjoint(_tested(probe))
 
     # Scouts

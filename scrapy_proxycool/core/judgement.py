@@ -20,6 +20,7 @@ from .states import Cause
 
 # A crawl's first page may try a quarter of the list, up to this many, before it is charged.
 FIRST_PAGE_TRIES = 32
+_ABOUT_PRESENCE = (*ANSWERED, *SILENT, Sign.UNREACHABLE)  # these show whether the site is there
 
 
 def _may_be_block_page(hop: Lease, origin: Lease) -> bool:
@@ -123,7 +124,7 @@ class Judgement:
 
     def _recall_peers(self, probe: Lease, now: float) -> None:
         site = probe.site
-        is_first = len(probe.rings.working) <= len(site.closed_routes) + 1 or site.doubt.trouble
+        is_first = site.open_routes(probe.rings) <= 1 or site.doubt.trouble
         for breaker in probe.probed if is_first else ():
             if probe.is_current(breaker) and probe.proxy.has_served:
                 self._registry.recall_peers(breaker, site, now)
@@ -168,7 +169,7 @@ class Judgement:
 
     def _failed(self, lease: Lease, outcome: Outcome, now: float) -> Verdict:
         page, site, admission = lease.page, lease.site, self._admission
-        if outcome.sign in (*ANSWERED, *SILENT, Sign.UNREACHABLE):
+        if outcome.sign in _ABOUT_PRESENCE:
             self._registry.heard(lease, answered=outcome.sign in ANSWERED)
         trail = retry.trail_of(page)
         origin = None if page.is_robots else page.redirected_by

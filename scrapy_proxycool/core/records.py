@@ -23,6 +23,7 @@ from .states import UNLIMITED, Key, State, Transition
 if TYPE_CHECKING:
     from .pages.lease import Lease
     from .pages.page import Kind
+    from .selection.rings import Rings
     from .selection.sessions import Session
 
 RECENT_SERVERS = 64
@@ -115,9 +116,7 @@ class Proxy(Breaker):
         self.advert: int | None = None  # the digest of a body with which it was caught lying
         self.score = Score()
         self.pace: AccountPace | None = None
-        self.throttled_at: str | None = (
-            None  # the site of a 429 since its last success, kept by pace
-        )
+        self.throttled_at: str | None = None  # the site of a 429 since a success, kept by pace
 
     @property
     def standing(self) -> Standing | None:
@@ -180,9 +179,7 @@ class Site(Breaker):
         self.closed_routes: set[str] = set()
         self.leases: dict[Lease, None] = {}
         self.in_use: dict[str, int] = {}  # leases by endpoint
-        self.has_pages = (
-            False  # it has served something other than robots.txt, errors and redirects
-        )
+        self.has_pages = False  # it has served more than robots.txt, errors and redirects
         self.heard = 0  # its refusals and errors, less its silences through endpoints that work
         self.last_served = 0
         self.warned_after = -1  # `last_served` at the latest warning of a stall, kept by patience
@@ -203,6 +200,15 @@ class Site(Breaker):
         if route is not None:
             return route.has_served
         return proxy in self.servers or (proxy.has_served and len(self.servers) >= RECENT_SERVERS)
+
+    def open_routes(self, rings: Rings) -> int:
+        """At least so many of those working endpoints are not cooling here."""
+        return len(rings.working) - len(self.closed_routes)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether it is out of service, or its pages have been ruled out as the cause."""
+        return self.doubt.trouble or self.state is not State.ELIGIBLE
 
     @property
     def has_answered(self) -> bool:

@@ -19,16 +19,7 @@ from ..states import Event
 from .outages import Outages
 from .paths import Paths
 from .registry import Registry
-from .suspects import (
-    ENDPOINT,
-    PAGE,
-    ROUTE,
-    SILENT,
-    SITE,
-    has_credit,
-    is_on_a_run,
-    suspects_of,
-)
+from .suspects import ENDPOINT, PAGE, ROUTE, SILENT, SITE, has_credit, is_on_a_run, suspects_of
 from .suspicion import REMEMBERED, Accusation
 
 

@@ -8,16 +8,9 @@ from ..outcome import Outcome, Sign
 from ..pages.lease import Lease
 from ..pages.page import Purpose
 from ..records import Site
-from ..states import State
 from .paths import Paths
 from .registry import Registry
-from .suspects import (
-    SILENT,
-    SITE,
-    has_alibi,
-    run_needed,
-    suspects_of,
-)
+from .suspects import SILENT, SITE, has_alibi, run_needed, suspects_of
 from .suspicion import REMEMBERED, Accusation
 
 POOL_DILUTION = 4  # the pool is the least likely suspect
@@ -84,7 +77,7 @@ class Outages:
     def weigh_doubt(self, site: Site, now: float) -> None:
         """Decide whether a run of failing pages is the pages' fault, or ask for a control."""
         doubt = site.doubt
-        if doubt.trouble or not doubt.failures or site.state is not State.ELIGIBLE:
+        if site.is_in_doubt or not doubt.failures:
             return
         lease, outcome = doubt.failures[-1]
         if outcome.sign is Sign.OVERDUE and doubt.slowdowns <= SLOWDOWNS:

@@ -69,15 +69,12 @@ class Picker:
         tried = page.trail.tried if page.trail else []
         if page.purpose is Purpose.SCOUT:
             return self._trial(Standing.UNTRIED)
-        in_doubt = site.doubt.trouble or site.state is not State.ELIGIBLE
-        if tried or in_doubt or page.purpose is Purpose.CONTROL:
+        if tried or site.is_in_doubt or page.purpose is Purpose.CONTROL:
             # A failure here should mean something, so it goes through the surest endpoint.
             accusers = (each.lease.proxy.label for each in site.doubt.failures)
             self._avoid = {*tried, *site.doubt.witnesses, *accusers}
-            if (
-                site.doubt.trouble or site.state is State.PROBE_ALLOWED
-            ):  # its best routes have cooled
-                self._probes = Standing.RETURNING
+            if site.doubt.trouble or site.state is State.PROBE_ALLOWED:
+                self._probes = Standing.RETURNING  # since its best routes have cooled
             proxy = None if site.pace.rate else self._latest_server()
         else:
             proxy = self._to_vouch_for() if site.answers.withheld else None
@@ -203,7 +200,7 @@ class Picker:
         """One that is cooling is awaited only so long, but one that is merely busy will come."""
         if self._now < until:
             self._soonest = min(self._soonest, until)
-        elif len(self._rings.working) <= len(self._site.closed_routes) + 1:
+        elif self._site.open_routes(self._rings) <= 1:
             return False
         self.is_busy = True
         self._note(Lack.ROUTE)
