@@ -14,12 +14,11 @@ from scrapy.commands import ScrapyCommand
 from ..core.states import Key, State
 from ..core.values import ConfigError
 from ..crawl.faults import FAULTS
+from ..crawl.tally import REFUSALS
 from ..stores.base import Record, Store
 from .advice import Adviser
 from .common import config_of, existing_store, print_json
 from .stored import stored_cost, stored_records
-
-_REFUSALS = ("refused", "throttled", "unreachable")
 
 
 def report(command: ScrapyCommand, opts: argparse.Namespace) -> int:
@@ -54,7 +53,7 @@ def gather(store: Store) -> dict[str, Any]:
         if site is None:
             endpoints.append(entry)
         elif label is not None:
-            refusals = sum(entry["counts"].get(name, 0) for name in _REFUSALS)
+            refusals = sum(entry["counts"].get(name, 0) for name in REFUSALS.values())
             routes[site].append({**entry, "refusals": refusals})
             route_faults[label] += entry["counts"].get(FAULTS, 0)
             if entry["state"] is not State.ELIGIBLE and entry["counts"].get(FAULTS):
@@ -64,10 +63,9 @@ def gather(store: Store) -> dict[str, Any]:
     adviser = Adviser(counts)
     for each in endpoints:
         own = refusing[each["name"]]
-        advice = adviser.advise(each["state"], each["counts"], own)
-        each.update(
-            advice._asdict(), faults=each["counts"].get(FAULTS, 0) + route_faults[each["name"]]
-        )
+        faults = each["counts"].get(FAULTS, 0) + route_faults[each["name"]]
+        advice = adviser.advise(each["state"], {**each["counts"], FAULTS: faults}, own)
+        each.update(advice._asdict(), faults=faults)
         if own and not each["reason"]:
             key = (each["name"], own[0])
             each["reason"] = _entry(key, records[key], {}, now)["reason"]

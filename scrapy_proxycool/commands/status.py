@@ -26,7 +26,7 @@ _ROWS = 20  # of sites and of cost, without --sites
 def status(command: ScrapyCommand, opts: argparse.Namespace) -> int:
     with existing_store(config_of(command, opts.spider)) as store:
         records, counts = stored_records(store), store.counts()
-        sites, cost = stored_sites(records, counts, store.now()), stored_cost(counts)
+        sites, cost = stored_sites(store, records, counts), stored_cost(counts)
     if opts.json and opts.sites:
         print_json({"sites": sites, "cost": cost})
     elif opts.json:

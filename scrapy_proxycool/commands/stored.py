@@ -17,9 +17,12 @@ def stored_records(store: Store) -> dict[Key, Record]:
     return {record.key: record for record in store.read()}
 
 
-def stored_sites(records: Mapping[Key, Record], counts: Counts, now: float) -> list[dict[str, Any]]:
+def stored_sites(
+    store: Store, records: Mapping[Key, Record], counts: Counts
+) -> list[dict[str, Any]]:
     """The fields of `site_status`, worst first. A queue is known only while its crawl runs."""
-    queues = tally.read_sites(counts, now)
+    lifted = {pace.key for pace in store.paces()[0] if pace.rate is None}
+    queues = tally.read_sites(counts, lifted, store.now())
     by_site: defaultdict[str, list[Record]] = defaultdict(list, {site: [] for site in queues})
     for (_, site), record in records.items():
         if site:

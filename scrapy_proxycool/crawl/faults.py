@@ -8,13 +8,13 @@ that was sent later, and neither that site nor the whole pool was out in between
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ..core.events import Blamed
 from ..core.outcome import Outcome, Sign
 from ..core.pool import Lease
 from ..core.states import Key
+from .counters import PendingCounts
 
 # Counters in a store.
 FAULTS = "faults"  # of an endpoint or a route
@@ -71,12 +71,12 @@ class _Outages:
 
 
 class Faults:
-    def __init__(self, count: Callable[[Key, str, int], None]) -> None:
-        self._count = count
+    def __init__(self, counts: PendingCounts) -> None:
+        self._counts = counts
         self._pool = _Outages()
         self._sites: dict[str, _Outages] = {}
         self._last_served: dict[str, int] = {}
-        self._unanswered: dict[str, int] = {}
+        self._unanswered: set[str] = set()
 
     def failed(self, lease: Lease, outcome: Outcome) -> None:
         self._site(lease).fail(lease.endpoint.label, lease.serial)
@@ -88,9 +88,11 @@ class Faults:
         self._pool.serve(label, serial)
         site.serve(label, serial)
         if serial > self._last_served.get(label, 0):
+            # Its first page of a run answers the faults of earlier runs too.
+            if label in self._unanswered or label not in self._last_served:
+                self._counts.erase((label, None), UNANSWERED)
+                self._unanswered.discard(label)
             self._last_served[label] = serial
-            if label in self._unanswered:
-                self._count((label, None), UNANSWERED, -self._unanswered.pop(label))
         if site.pending:
             self._settle(site)
 
@@ -107,10 +109,10 @@ class Faults:
         for serial, label, key in due:
             if serial in site or serial in self._pool:
                 continue
-            self._count(key, FAULTS, 1)
+            self._counts.add(key, FAULTS)
             if serial >= self._last_served.get(label, 0):
-                self._unanswered[label] = self._unanswered.get(label, 0) + 1
-                self._count((label, None), UNANSWERED, 1)
+                self._unanswered.add(label)
+                self._counts.add((label, None), UNANSWERED)
 
     def _site(self, lease: Lease) -> _Outages:
         name, sites = lease.page.site, self._sites

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from twisted.python.failure import Failure
@@ -30,7 +30,11 @@ class _Difference(NamedTuple):
 
 class Reloader:
     def __init__(
-        self, config: Config, driver: Driver, telemetry: Telemetry, on_added: Callable[[], None]
+        self,
+        config: Config,
+        driver: Driver,
+        telemetry: Telemetry,
+        on_added: Callable[[Iterable[str]], None],
     ) -> None:
         self._config = config
         self._driver = driver
@@ -110,7 +114,7 @@ class Reloader:
                 len(difference.gone),
             )
             self._telemetry.update_gauges()
-            self._on_added()
+            self._on_added(each.label for each in difference.listed)
             self._driver.settle()
         self._schedule()
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from ..core.pool import Lease
 from ..core.states import Event, Key, State, Transition
 from ..stores.base import LEASE, SERVED, Record, Store, Write
 from .clock import Timer
+from .counters import PendingCounts
 from .driver import Driver
 from .shared_limits import SharedLimits
 from .shared_paces import SharedPaces
@@ -40,13 +41,13 @@ class StoreSync:
         self._limits = SharedLimits(link, driver)
         self._paces = SharedPaces(link, driver, policies)
         self._cursor: Any = None  # None: the next poll reads everything
-        self._read_everything = False
+        self._joined: set[str | None] = set()  # endpoints whose records have yet to be looked for
         self._is_reading = False
         self._seen: dict[Key, int] = {}  # the store's own generations
         self._writing: Counter[Key] = Counter()
         self._unsaved: dict[Key, bool] = {}  # changed while offline; True by an operator
         self._leases: dict[Key, int] = {}
-        self._counts: defaultdict[Key, Counter[str]] = defaultdict(Counter)
+        self.counts = PendingCounts()
         self._forget_at = SPARE_KEYS
         self._polls = 0
         self._timer: Timer | None = None
@@ -71,12 +72,9 @@ class StoreSync:
         self._flush_counts()
         await maybe_deferred_to_future(self._link.close())
 
-    def refresh(self) -> None:
+    def refresh(self, labels: Iterable[str]) -> None:
         """Look for the records of endpoints that have just joined."""
-        self._read_everything = True
-
-    def count(self, key: Key, name: str, amount: int) -> None:
-        self._counts[key][name] += amount
+        self._joined.update(labels)
 
     async def claim(self, lease: Lease) -> bool:
         """Whether the lease may leave now, given what the other processes have sent."""
@@ -173,8 +171,10 @@ class StoreSync:
         self._is_reading = True
         try:
             self._paces.poll()
-            if self._read_everything or not (self._link.is_online and await self._read_news()):
+            if not (self._link.is_online and await self._read_news()):
                 await self._read_all()
+            elif self._joined:
+                await self._read_joined()
         finally:
             self._is_reading = False
         self._settle()
@@ -190,9 +190,17 @@ class StoreSync:
             self._adopt(record)
         return True
 
+    async def _read_joined(self) -> None:
+        joined, self._joined, batches = self._joined, set(), self._store.scan()
+        while (batch := await self._next(batches)) is not None:
+            for record in batch:
+                if record.key[0] in joined:
+                    self._adopt(record)
+            self._settle()
+
     async def _read_all(self) -> None:
-        """A batch at a time, so that a large store takes little memory and holds up no request."""
-        self._read_everything = False
+        """A batch at a time, so that a large store takes bounded memory and holds up no request."""
+        self._joined.clear()
         reading = self._link.call(self._store.cursor, even_offline=True)
         self._cursor = await maybe_deferred_to_future(reading)
         if self._cursor is None:
@@ -205,6 +213,7 @@ class StoreSync:
                     unmet.remove(record.key)
                     self._reconcile(record.key, record.generation)
                 self._adopt(record)
+            self._settle()  # the pool forgets no route until it has seen that its pause is over
             self._forget()
         for key in unmet if self._link.is_online and not self._stopped else ():
             self._reconcile(key, None)
@@ -225,7 +234,7 @@ class StoreSync:
         """Drop what is kept about the routes and sites that the pool itself has forgotten."""
         tables: tuple[dict[Key, Any], ...] = (self._seen, self._unsaved)
         if not self._link.is_online:  # counters pile up only then
-            tables += (self._counts,)
+            tables += (self.counts.added,)
         if sum(map(len, tables)) > self._forget_at:
             known = self._pool.known_keys()
             for table in tables:
@@ -245,15 +254,15 @@ class StoreSync:
             del self._leases[key]
 
     def _flush_counts(self) -> None:
-        counts, self._counts = self._counts, defaultdict(Counter)
+        counts = self.counts.take()
 
         def save() -> bool:
-            self._store.add_counts(counts)
+            self._store.add_counts(counts.added, counts.erased)
             return True
 
         def keep_unless(saved: bool | None) -> None:
-            for key in () if saved else counts:
-                self._counts[key].update(counts[key])
+            if not saved:
+                self.counts.put_back(counts)
 
         if counts:
             self._link.call(save).addCallback(keep_unless)

@@ -1,8 +1,8 @@
 """The figures that a crawl leaves in a store for `status` and the report, and how to read them.
 
-A store only adds to whole numbers. Money is therefore counted in billionths, and a figure that
-rises and falls is moved by its difference. Each run keeps those under a key of its own, with the
-time, so that one which was killed leaves no queue behind.
+A store counts in whole numbers, so money is counted in billionths. Each run keeps the figures that
+rise and fall under a key of its own, which it replaces whole. They include the time, so that a run
+which was killed leaves no queue behind.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import asdict
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,6 +21,7 @@ from ..core.pool import Lease
 from ..core.states import Key
 from ..stores.base import SERVED, Counts
 from .clock import Timer
+from .counters import PendingCounts
 from .driver import Driver
 from .faults import Faults
 from .ledger import Account, Ledger
@@ -31,28 +32,26 @@ STALE_AFTER = 60.0
 SITES = 50  # the dearest, and those that are held back most
 OURS = "*"  # begins a key's site where that is no host
 POOL: Key = (None, OURS)
-RUNS = "runs"
+RUNS = "runs"  # its presence tells this release's counters from those of version 0.1.0
 
 _UNITS = {"bytes": 1, "pages": 1, "cost": 10**9, "wasted": 10**9}
 _PACE_UNITS = 10**6
 _QUEUE = ("waiting", "in_flight", "stalled_for", "is_held_back")
-_ROUTE_SIGNS = (Sign.REFUSED, Sign.THROTTLED, Sign.UNREACHABLE)
+REFUSALS = {sign: sign.name.lower() for sign in (Sign.REFUSED, Sign.THROTTLED, Sign.UNREACHABLE)}
 
 
 class Tally:
-    def __init__(
-        self, count: Callable[[Key, str, int], None], driver: Driver, ledger: Ledger
-    ) -> None:
-        self._count, self._driver, self._ledger = count, driver, ledger
-        self.faults = Faults(count)
+    def __init__(self, counts: PendingCounts, driver: Driver, ledger: Ledger) -> None:
+        self._counts, self._driver, self._ledger = counts, driver, ledger
+        self.faults = Faults(counts)
         self._run: Key = (None, OURS + uuid.uuid4().hex[:12])
         self._saved: WeakKeyDictionary[Account, dict[str, int]] = WeakKeyDictionary()
-        self._gauges: dict[str, int] = {}
+        self._has_gauges = False
         self._timer: Timer | None = None
         driver.listen(Blamed, self.faults.blamed)
 
     def start(self) -> None:
-        self._count(POOL, RUNS, 1)
+        self._counts.add(POOL, RUNS)
         self._timer = self._driver.clock.callLater(INTERVAL, self._tick)
 
     def stop(self) -> None:
@@ -63,11 +62,15 @@ class Tally:
     def classified(self, lease: Lease, outcome: Outcome) -> None:
         label = lease.endpoint.label
         if outcome.sign is Sign.SERVED:
-            self._count((label, None), SERVED, 1)
+            self._counts.add((label, None), SERVED)
         if outcome.cause:
-            self._count((label, None), outcome.cause.value, 1)
-        if outcome.sign in _ROUTE_SIGNS:
-            self._count((label, lease.page.site), outcome.sign.name.lower(), 1)
+            self._counts.add((label, None), outcome.cause.value)
+        if outcome.sign in REFUSALS:
+            self._counts.add((label, lease.page.site), REFUSALS[outcome.sign])
+
+    def retract(self, lease: Lease) -> None:
+        """What was counted as served has proved false."""
+        self._counts.add((lease.endpoint.label, None), SERVED, -1)
 
     def _tick(self) -> None:
         self._timer = self._driver.clock.callLater(INTERVAL, self._tick)
@@ -82,8 +85,10 @@ class Tally:
 
     def _save_account(self, key: Key, suffix: str, account: Account) -> None:
         now = {name + suffix: round(n * _UNITS[name]) for name, n in asdict(account).items()}
-        self._move(key, self._saved.get(account, {}), now)
-        self._saved[account] = now
+        before, self._saved[account] = self._saved.get(account, {}), now
+        for name, value in now.items():
+            if difference := value - before.get(name, 0):
+                self._counts.add(key, name, difference)
 
     def _save_sites(self) -> None:
         pool, now = self._driver.pool, self._driver.now()
@@ -94,16 +99,14 @@ class Tally:
             for name in ("tier", "waiting_for"):
                 if text := getattr(status, name):
                     figures[f"{name}={text}"] = 1
-            gauges |= {f"{status.site} {name}": value for name, value in figures.items()}
-        if gauges or self._gauges:
+            gauges |= {f"{status.site} {name}": value for name, value in figures.items() if value}
+        if self._has_gauges:
+            self._counts.erase(self._run)
+        if gauges:
             gauges["time"] = round(time.time())
-            self._move(self._run, self._gauges, gauges)
-            self._gauges = gauges
-
-    def _move(self, key: Key, old: Mapping[str, int], new: Mapping[str, int]) -> None:
-        for name in old.keys() | new.keys():
-            if difference := new.get(name, 0) - old.get(name, 0):
-                self._count(key, name, difference)
+        for name, value in gauges.items():
+            self._counts.add(self._run, name, value)
+        self._has_gauges = bool(gauges)
 
 
 def is_ours(key: Key) -> bool:
@@ -121,8 +124,11 @@ def read_tiers(counts: Counts) -> dict[str, Account]:
     return {tier: read_account(pool, f"/{tier}") for tier in sorted(tiers)}
 
 
-def read_sites(counts: Counts, now: float) -> dict[str, dict[str, Any]]:
-    """By site: the latest pace and tier, and the queues of the crawls that are running."""
+def read_sites(counts: Counts, lifted: Container[Key], now: float) -> dict[str, dict[str, Any]]:
+    """By site: the latest pace and tier, and the queues of the crawls that are running.
+
+    `lifted` are the sites whose learned pace has been given up since a run ended with it.
+    """
     sites: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     runs = [named for key, named in counts.items() if is_ours(key) and "time" in named]
     for run in sorted(runs, key=lambda run: run["time"]):
@@ -131,7 +137,8 @@ def read_sites(counts: Counts, now: float) -> dict[str, dict[str, Any]]:
         for counter, value in run.items():
             site, _, figure = counter.partition(" ")
             name, _, text = figure.partition("=")
-            if figure and value and (is_running or name in ("pace", "tier")):
+            lasts = name == "tier" or (name == "pace" and (None, site) not in lifted)
+            if figure and value and (is_running or lasts):
                 latest[site][name] = text or value
         for site, figures in latest.items():
             known = sites[site]

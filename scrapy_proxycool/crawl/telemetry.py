@@ -91,7 +91,7 @@ class Telemetry:
     def blocked(self, lease: Lease, outcome: Outcome, status: int) -> None:
         """A callback has found that what passed for a page was none."""
         self._classified(lease, outcome)
-        self.ledger.enter(lease, pages=-_is_page(lease, status), wasted=_cost(lease))
+        self._retract(lease, pages=_is_page(lease, status))
 
     def gave_up(self, page: Page, why: GiveUp) -> None:
         self.count(f"gave_up/{why.reason.value}")
@@ -114,7 +114,12 @@ class Telemetry:
         if event.verdict is Verdict.DELIVER:
             self.ledger.enter(lease, pages=self._served(lease, status))
         else:
-            self.ledger.enter(lease, wasted=_cost(lease))
+            self._retract(lease, pages=0)
+
+    def _retract(self, lease: Lease, pages: int) -> None:
+        self.ledger.enter(lease, pages=-pages, wasted=_cost(lease))
+        if self.tally:
+            self.tally.retract(lease)
 
     def _blamed(self, event: Blamed) -> None:
         if event.outcome.sign is Sign.OVERDUE and not event.lease.is_probe:

@@ -115,7 +115,7 @@ class Runtime:
         with located("PROXYCOOL_STORE"):
             store = open_store(self.config.store, self.config.namespace)
         sync = StoreSync(store, self.driver, self.config.policies)
-        self.telemetry.tally = Tally(sync.count, self.driver, self.telemetry.ledger)
+        self.telemetry.tally = Tally(sync.counts, self.driver, self.telemetry.ledger)
         return sync
 
     async def _start(self) -> None:
@@ -123,7 +123,7 @@ class Runtime:
         if self.sync:
             await self.sync.start()
         if self.config.sources and self.config.reload_interval:
-            on_added = self.sync.refresh if self.sync else lambda: None
+            on_added = self.sync.refresh if self.sync else lambda labels: None
             self._reloader = Reloader(self.config, self.driver, self.telemetry, on_added)
         self.telemetry.start()
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,6 +25,7 @@ MAX_PACES = 10_000
 SERVED = "served"  # the counter of an endpoint's successes, beside one for each cause
 
 Counts: TypeAlias = Mapping[Key, Mapping[str, int]]
+Counters: TypeAlias = tuple[Key, str | None]  # one of a key's by its name, or all of them
 
 
 class StoreError(Exception):
@@ -126,7 +127,8 @@ class Store(ABC):
         """The latest pace of each key that was written after a cursor, and the next cursor."""
 
     @abstractmethod
-    def add_counts(self, counts: Counts) -> None: ...
+    def add_counts(self, counts: Counts, erased: Collection[Counters] = ()) -> None:
+        """Atomically erase some counters, which may leave a zero, and then add to these."""
 
     @abstractmethod
     def counts(self, *, endpoints_only: bool = False) -> dict[Key, dict[str, int]]: ...

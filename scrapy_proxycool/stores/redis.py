@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,6 +20,7 @@ from .base import (
     KEEP_FOR,
     MAX_PACES,
     Claim,
+    Counters,
     Counts,
     Pace,
     Record,
@@ -64,6 +65,14 @@ for i, key in ipairs(KEYS) do
     end
 end
 return vacancies
+"""
+
+# Users' ACLs follow docs/stores.md, which grants neither DEL nor HDEL.
+_ZERO = """
+local fields = redis.call('HGETALL', KEYS[1])
+for i = 1, #fields, 2 do
+    if fields[i] == ARGV[1] then redis.call('HINCRBY', KEYS[1], ARGV[1], 0 - fields[i + 1]) end
+end
 """
 
 # Which incarnation of the data was read, and how far into its feed of changed keys.
@@ -177,8 +186,14 @@ class RedisStore(Store):
         latest = {pace.key: pace for pace in paces}
         return list(latest.values()), entries[-1][0] if entries else since
 
-    def add_counts(self, counts: Counts) -> None:
+    def add_counts(self, counts: Counts, erased: Collection[Counters] = ()) -> None:
         pipe = self._redis.pipeline()
+        for key, counter in erased:
+            name = f"{self._prefix}counts:{key_text(key)}"
+            if counter is None:
+                pipe.expire(name, 0)
+            else:
+                pipe.eval(_ZERO, 1, name, counter)
         for key, named in counts.items():
             name = f"{self._prefix}counts:{key_text(key)}"
             for counter, count in named.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from .base import (
     KEEP_FOR,
     MAX_PACES,
     Claim,
+    Counters,
     Counts,
     Pace,
     Record,
@@ -219,12 +220,16 @@ class SqliteStore(Store):
         texts, cursor = self._after(since or 0, "paces", "pace", MAX_PACES)
         return [decode_pace(text) for text in texts], cursor
 
-    def add_counts(self, counts: Counts) -> None:
+    def add_counts(self, counts: Counts, erased: Collection[Counters] = ()) -> None:
         now = self.now()
         with self._transaction():
             if now - self._pruned_at > PRUNE_INTERVAL:
                 self._pruned_at = now
                 self._prune()
+            self._db.executemany(
+                "DELETE FROM counts WHERE namespace = ? AND key = ? AND name = coalesce(?, name)",
+                ((self._namespace, key_text(key), name) for key, name in erased),
+            )
             self._db.executemany(
                 """INSERT INTO counts VALUES (?, ?, ?, ?, ?) ON CONFLICT (namespace, key, name)
                    DO UPDATE SET count = count + excluded.count, written = excluded.written""",

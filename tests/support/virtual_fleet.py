@@ -153,7 +153,7 @@ class Worker:
             fleet.sent.append(sent)
             await clock.sleep(fleet.clock, fleet.latency)
             self.sync.ended(lease)
-            self.sync.count((lease.endpoint.label, site), "attempts", 1)
+            self.sync.counts.add((lease.endpoint.label, site), "attempts")
             verdict = self.pool.report(lease, sent.outcome, now())
             driver.settle()
             if verdict is Verdict.DELIVER:

@@ -8,11 +8,13 @@ from itertools import pairwise
 import pytest
 from virtual_fleet import SITE, THROTTLED, proxies
 
+from scrapy_proxycool import Cause, Phase, State, Transition
 from scrapy_proxycool.core.events import Changed
 from scrapy_proxycool.core.health import registry
 from scrapy_proxycool.core.outcome import SERVED
 from scrapy_proxycool.crawl import store_sync
-from scrapy_proxycool.stores.base import Pace, StoreError, StoreRefused
+from scrapy_proxycool.stores import sqlite
+from scrapy_proxycool.stores.base import Pace, StoreError, StoreRefused, Write
 
 EVERY_HALF_SECOND = pytest.mark.parametrize(
     ("options", "policy"), [({}, {"route_delay": 0.5}), ({"max_rate": 2}, {})]
@@ -190,9 +192,65 @@ def test_what_is_kept_for_each_key_does_not_grow_with_the_crawl(fleet, monkeypat
         outcomes = iter([come_back])
         fleet.network = lambda lease, outcomes=outcomes: next(outcomes, SERVED)
         worker.get(site=f"site{number}.test")
-    parts = (worker.sync, worker.sync._limits)
+    parts = (worker.sync, worker.sync.counts, worker.sync._limits)
     tables = [
         each for part in parts for each in vars(part).values() if isinstance(each, dict | set)
     ]
     assert len(changed) > 150
     assert sum(map(len, tables)) < 80
+
+
+def store_cooled_routes(fleet, label, count):
+    """As a broad crawl leaves them, having never come back to those sites."""
+    store = fleet.join(proxies(0)).store
+    for number in range(count):
+        cooled = Transition(
+            endpoint=label,
+            site=f"site{number}.test",
+            old=State.ELIGIBLE,
+            new=State.COOLING,
+            cause=Cause.DESTINATION_HTTP,
+            phase=Phase.HEADERS,
+            evidence="HTTP 403",
+            pause=1.0,
+        )
+        store.write(Write(cooled, level=1, left=0, expected=0, writer="last night"))
+
+
+def test_a_broad_store_is_read_in_bounded_memory(fleet, monkeypatch):
+    monkeypatch.setattr(registry, "MAX_SITES", 20)
+    monkeypatch.setattr(sqlite, "BATCH", 10)
+    store_cooled_routes(fleet, proxies(1)[0].label, 100)
+    worker = fleet.join(proxies(1))
+    fleet.run(1)
+    sites = worker.pool.site_status(fleet.clock.seconds())
+    assert ("site99.test" in sites, len(sites)) == (True, 20)
+
+
+def test_an_endpoint_that_joins_brings_its_own_records_and_no_others(fleet, monkeypatch):
+    monkeypatch.setattr(registry, "MAX_SITES", 5)
+    monkeypatch.setattr(store_sync, "SPARE_KEYS", 0)
+    monkeypatch.setattr(sqlite, "BATCH", 5)
+    old, new = proxies(2)
+    store_cooled_routes(fleet, old.label, 50)
+    store_cooled_routes(fleet, new.label, 1)
+    worker, changed = fleet.join([old]), set()
+    fleet.run(1)
+    worker.driver.listen(Changed, lambda event: changed.add(event.transition.endpoint))
+    worker.pool.update([new], [], fleet.clock.seconds())
+    worker.sync.refresh([new.label])
+    fleet.run(1)
+    assert changed == {new.label}
+
+
+def test_counters_that_could_not_be_sent_are_kept_unless_erased_since(fleet):
+    worker, key = fleet.join(proxies(1)), (None, "*totals")
+    counts = worker.sync.counts
+    for name in ("kept", "erased"):
+        counts.add(key, name, 2)
+    unsent = counts.take()
+    counts.add(key, "kept")
+    counts.erase(key, "erased")
+    counts.put_back(unsent)
+    fleet.run(6)
+    assert worker.store.counts() == {key: {"kept": 3}}

@@ -91,6 +91,19 @@ def test_counts_add_up(connect):
     }
 
 
+def test_counters_are_erased_singly_or_by_key_before_others_are_added(connect):
+    store, one, whole = connect(), ("proxy:1", None), (None, "*run")
+    connect("other").add_counts({whole: {"old": 1}})
+    store.add_counts({one: {"kept": 1, "erased": 2, "set": 3}, whole: {"old": 4}})
+    erased = [(one, "erased"), (one, "set"), (("absent:1", None), "set"), (whole, None)]
+    for _ in range(2):
+        store.add_counts({one: {"set": 5}, whole: {"new": 6}}, erased)
+    counts = store.counts()
+    assert counts[one].pop("erased", 0) == 0
+    assert counts == {one: {"kept": 1, "set": 5}, whole: {"new": 6}}
+    assert connect("other").counts() == {whole: {"old": 1}}
+
+
 def test_redis_keys_are_namespaced_expire_and_ignore_the_local_clock(redis_server, monkeypatch):
     with (
         closing(open_store(redis_server.url, "shop")) as store,
@@ -257,7 +270,9 @@ def use_everything(url):
     with closing(open_store(url, "shop")) as store:
         cursor = store.cursor()
         store.write(write(new=State.DISABLED))
-        store.add_counts({("proxy:1", None): {"served": 1}})
+        key = ("proxy:1", None)
+        for erased in ([], [(key, "served")], [(key, None)]):
+            store.add_counts({key: {"served": 1}}, erased)
         store.write_pace(Pace((None, "shop"), 4.0, 1, "a"))
         store.claim([Claim("exit", "ann", 1, 5), Claim("exit", "bob", 1, 0)])
         return store.read(), store.news(cursor), store.counts(), store.paces(), store.now()

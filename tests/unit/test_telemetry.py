@@ -1,6 +1,7 @@
 import logging
 import socket
-from collections import Counter, defaultdict
+from collections import Counter
+from contextlib import closing
 from random import Random
 from types import SimpleNamespace
 
@@ -11,6 +12,8 @@ from twisted.internet.task import Clock
 
 from scrapy_proxycool import Cause, ConfigError, State
 from scrapy_proxycool.commands.advice import Adviser
+from scrapy_proxycool.commands.report import gather
+from scrapy_proxycool.commands.stored import stored_sites
 from scrapy_proxycool.config import Config
 from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.core.events import Blamed, GiveUp, Judged, Notice, Reason, Verdict
@@ -18,10 +21,12 @@ from scrapy_proxycool.core.outcome import SERVED, Outcome, Sign
 from scrapy_proxycool.core.policy import Policy
 from scrapy_proxycool.core.pool import Kind, Page, Pool, Purpose
 from scrapy_proxycool.crawl import ledger, metrics, tally
+from scrapy_proxycool.crawl.counters import PendingCounts
 from scrapy_proxycool.crawl.driver import Driver
 from scrapy_proxycool.crawl.faults import FAULTS, UNANSWERED, Faults
 from scrapy_proxycool.crawl.spelling import check_spelling
 from scrapy_proxycool.crawl.telemetry import Telemetry
+from scrapy_proxycool.stores import open_store
 
 PROXY = parse_url("http://127.0.0.1:1").with_options({"price_per_request": 1.0})
 ANY = Kind(frozenset(), lambda endpoint: True)
@@ -138,10 +143,66 @@ def test_queues_add_up_over_running_crawls_and_a_killed_one_leaves_none():
         (None, "*2"): run(999, 2, 3),
         (None, "*3"): run(998, 1, 2),
     }
-    site = tally.read_sites(counts, 1000)["a.test"]
+    site = tally.read_sites(counts, (), 1000)["a.test"]
     assert (site["waiting"], site["pace"]) == (3, 3)
-    site = tally.read_sites(counts, 2000)["a.test"]
+    site = tally.read_sites(counts, (), 2000)["a.test"]
     assert (site["waiting"], site["pace"]) == (0, 3)
+    assert tally.read_sites(counts, [(None, "a.test")], 2000) == {}  # its pace has since lifted
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(open_store(str(tmp_path / "pool.db"), "default")) as store:
+        yield store
+
+
+def send(counts, store):
+    taken = counts.take()
+    store.add_counts(taken.added, taken.erased)
+
+
+def test_a_runs_gauges_replace_its_earlier_ones_whatever_the_store_has_lost(crawl, store):
+    counts, pool = PendingCounts(), crawl.driver.pool
+    tally.Tally(counts, crawl.driver, crawl.telemetry.ledger).start()
+    pace_sites(pool, 2)
+    crawl.driver.clock.advance(tally.INTERVAL)
+    counts.take()  # these never arrive
+    for rate in (2.0, 1.0):
+        pool.sharing.adopt_pace((None, "s0.test"), rate, None)
+        crawl.driver.clock.advance(tally.INTERVAL)
+        send(counts, store)
+    paces = {row["site"]: row["pace"] for row in stored_sites(store, {}, store.counts())}
+    assert paces == {"s0.test": 1.0, "s1.test": 2.5}
+    pool._registry.sites.clear()
+    crawl.driver.clock.advance(tally.INTERVAL)
+    send(counts, store)
+    assert store.counts() == {}
+
+
+def test_a_page_answers_the_faults_of_an_earlier_run(store):
+    store.add_counts({("a", None): {FAULTS: 3, UNANSWERED: 3}})
+    Faults(counts := PendingCounts()).served(lease(serial=1))
+    send(counts, store)
+    assert store.counts() == {("a", None): {FAULTS: 3}}
+
+
+def test_a_false_page_is_not_counted_as_served(crawl):
+    counts, telemetry = PendingCounts(), crawl.telemetry
+    telemetry.tally = tally.Tally(counts, crawl.driver, telemetry.ledger)
+    for _ in range(2):
+        telemetry.attempted(blocked := lease(), SERVED, Verdict.DELIVER, 200)
+    telemetry.blocked(blocked, Outcome(Sign.REFUSED), 200)
+    telemetry.attempted(lie := lease(), SERVED, Verdict.WITHHOLD, 200)
+    crawl.driver.expect_verdict(lie.page)
+    crawl.emit(Judged(lie.page, Verdict.RETRY))
+    assert counts.added["a", None]["served"] == 1
+
+
+def test_faults_of_its_routes_count_against_a_proxy(store):
+    routes = {("a", site): {FAULTS: 45} for site in ("x.test", "y.test")}
+    store.add_counts({tally.POOL: {tally.RUNS: 1}, ("a", None): {"served": 10}, **routes})
+    [row] = gather(store)["endpoints"]
+    assert (row["advice"], row["faults"], row["failure_share"]) == ("replace", 90, 0.9)
 
 
 @pytest.mark.parametrize(
@@ -157,8 +218,7 @@ def test_queues_add_up_over_running_crawls_and_a_killed_one_leaves_none():
 )
 def test_which_verdicts_stand(attempts, faults, unanswered):
     """A capital is a page served through that proxy, and a small letter is a verdict against it."""
-    counts = defaultdict(Counter)
-    judge = Faults(lambda key, name, amount: counts[name].update({key[0]: amount}))
+    judge = Faults(counts := PendingCounts())
     for serial, letter in enumerate(attempts.split(), 1):
         attempt = lease(label=letter.lower(), serial=serial)
         if letter.isupper():
@@ -166,7 +226,8 @@ def test_which_verdicts_stand(attempts, faults, unanswered):
         else:
             judge.failed(attempt, DEAD)
             judge.blamed(Blamed((letter, None), attempt, DEAD))
-    assert (+counts[FAULTS], +counts[UNANSWERED]) == (Counter(faults), Counter(unanswered))
+    for name, labels in ((FAULTS, faults), (UNANSWERED, unanswered)):
+        assert "".join(key[0] * named[name] for key, named in counts.added.items()) == labels
 
 
 def test_one_fault_condemns_a_proxy_only_where_the_others_seldom_fail():
@@ -233,14 +294,23 @@ def test_a_near_miss_is_named(name, meant):
         check_spelling(type("Shop", (Spider,), {name: {}}))
 
 
-def test_a_helper_with_a_like_name_is_no_near_miss():
+def directly(self, response):
+    return self.response_is_bad(response)
+
+
+def in_a_generator(self, responses=()):
+    return any(self.response_is_bad(each) for each in responses)
+
+
+@pytest.mark.parametrize(
+    "user", [directly, in_a_generator, property(in_a_generator), classmethod(directly)]
+)
+def test_a_helper_with_a_like_name_is_no_near_miss(user):
     class Shop(Spider):
         proxycool_policy = {}
+        parse = user
 
         def response_is_bad(self, response): ...
-
-        def parse(self, response):
-            return self.response_is_bad(response)
 
     check_spelling(Shop, None)
     del Shop.parse
