@@ -129,8 +129,7 @@ class LearnedRate:
 
     def resume(self, now: float) -> None:
         """A pause has ended, which is no part of any round."""
-        self._began, self._accepted = now, self._accepted * self.has_windows
-        self._missed = 0
+        self._began, self._accepted, self._missed = now, 0, 0
         self._noise.interrupt()
 
     def told_to_wait(self, latest_serial: int, now: float, seconds: float) -> None:
