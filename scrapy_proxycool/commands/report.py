@@ -11,7 +11,7 @@ from typing import Any
 
 from scrapy.commands import ScrapyCommand
 
-from ..core.states import Key, State
+from ..core.states import HISTORY_LENGTH, Key, State
 from ..core.values import ConfigError
 from ..crawl.faults import FAULTS
 from ..crawl.tally import REFUSALS
@@ -37,6 +37,7 @@ def report(command: ScrapyCommand, opts: argparse.Namespace) -> int:
 
 def render(data: dict[str, Any]) -> str:
     template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    template = template.replace("HISTORY_LENGTH", str(HISTORY_LENGTH))
     # Without "<" nothing can end the script element. The page sets text only through textContent.
     return template.replace(
         '"DATA"', json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")

@@ -73,8 +73,9 @@ class Patience:
             seconds = min(SPENT_ACCOUNT_SECONDS, self._policy.max_outage)
             self._refused_logins_since = now
             self._warn(
-                f"All {count} proxies that had worked now refuse their login ({outcome.evidence}). "
-                f"Is the account spent? Unless that passes, {self._ending(seconds)}"
+                f"Every proxy that had worked ({count}) now refuses its login, with "
+                f"{outcome.evidence}. Is the account spent? Unless that passes, "
+                f"{self._ending(seconds)}"
             )
 
     def watch(self, lane: Lane, page: Page, now: float) -> None:

@@ -428,8 +428,8 @@ def test_spent_account_is_named_at_once_and_closes_the_crawl_early():
     bench.start(bench.pages(8))
     bench.wait(2)
     assert bench.warnings == [
-        "All 2 proxies that had worked now refuse their login (HTTP 407). Is the account spent? "
-        f"Unless that passes, the spider closes after {SPENT_ACCOUNT_SECONDS:g}s"
+        "Every proxy that had worked (2) now refuses its login, with HTTP 407. Is the account "
+        f"spent? Unless that passes, the spider closes after {SPENT_ACCOUNT_SECONDS:g}s"
     ]
     bench.crawl(1)
     assert bench.closed.why.startswith("every proxy that had worked refuses its login; the latest")
