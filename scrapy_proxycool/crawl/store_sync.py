@@ -41,7 +41,7 @@ class StoreSync:
         self._limits = SharedLimits(link, driver)
         self._paces = SharedPaces(link, driver, policies)
         self._cursor: Any = None  # None: the next poll reads everything
-        self._joined: set[str | None] = set()  # endpoints whose records have yet to be looked for
+        self._joined: set[str] = set()  # endpoints whose records have yet to be looked for
         self._is_reading = False
         self._seen: dict[Key, int] = {}  # the store's own generations
         self._writing: Counter[Key] = Counter()
@@ -191,11 +191,10 @@ class StoreSync:
         return True
 
     async def _read_joined(self) -> None:
-        joined, self._joined, batches = self._joined, set(), self._store.scan()
+        batches, self._joined = self._store.scan(self._joined), set()
         while (batch := await self._next(batches)) is not None:
             for record in batch:
-                if record.key[0] in joined:
-                    self._adopt(record)
+                self._adopt(record)
             self._settle()
 
     async def _read_all(self) -> None:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -104,8 +104,11 @@ class Store(ABC):
         """The point from which `news` will tell of whatever a `scan` begun now could miss."""
 
     @abstractmethod
-    def scan(self) -> Iterator[list[Record]]:
-        """Every record, a batch at a time. One that is written meanwhile may come twice."""
+    def scan(self, labels: Container[str] | None = None) -> Iterator[list[Record]]:
+        """Every record, or those of some endpoints and their routes, a batch at a time.
+
+        One that is written meanwhile may come twice.
+        """
 
     @abstractmethod
     def news(self, since: Any) -> tuple[list[Record], Any] | None:
@@ -193,6 +196,11 @@ def _transition(fields: dict[str, Any]) -> Transition:
         "phase": Phase(fields["phase"]),
     }
     return Transition(**{**fields, **enums})
+
+
+def is_among(key: str, labels: Container[str] | None) -> bool:
+    """The key's text tells whose a record is, which saves decoding the others."""
+    return labels is None or text_key(key)[0] in labels
 
 
 def key_text(key: Key) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,6 +30,7 @@ from .base import (
     apply,
     decode,
     decode_pace,
+    is_among,
     key_text,
     text_key,
 )
@@ -133,13 +134,15 @@ class RedisStore(Store):
             )
         return epoch, newest[0][0] if newest else "0-0"
 
-    def scan(self) -> Iterator[list[Record]]:
+    def scan(self, labels: Container[str] | None = None) -> Iterator[list[Record]]:
+        prefix = f"{self._prefix}record:"
         with self._errors():
             for names in self._names("record:*"):
-                records, pipe = self._records(names), self._redis.pipeline()
+                wanted = [name for name in names if is_among(name.removeprefix(prefix), labels)]
+                records, pipe = self._records(wanted), self._redis.pipeline()
                 for record in records:
                     if record.state is State.DISABLED:  # nothing else would ever touch it again
-                        pipe.expire(f"{self._prefix}record:{key_text(record.key)}", KEEP_FOR)
+                        pipe.expire(prefix + key_text(record.key), KEEP_FOR)
                 pipe.execute()
                 yield records
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -28,6 +28,7 @@ from .base import (
     apply,
     decode,
     decode_pace,
+    is_among,
     key_text,
     text_key,
 )
@@ -158,29 +159,29 @@ class SqliteStore(Store):
             (newest,) = self._db.execute("SELECT max(sequence) FROM records").fetchone()
         return newest or 0
 
-    def scan(self) -> Iterator[list[Record]]:
+    def scan(self, labels: Container[str] | None = None) -> Iterator[list[Record]]:
         cursor, end = 0, self.cursor()
         while cursor < end:
-            records, following = self.news(cursor)
+            records, following = self.news(cursor, labels)
             if following == cursor:
                 return
             cursor = following
             yield records
 
-    def news(self, since: int) -> tuple[list[Record], int]:
+    def news(self, since: int, labels: Container[str] | None = None) -> tuple[list[Record], int]:
         texts, cursor = self._after(since, "records", "record", BATCH)
         now = self.now()
-        return [decode(text, now) for text in texts], cursor
+        return [decode(text, now) for key, text in texts.items() if is_among(key, labels)], cursor
 
-    def _after(self, since: int, table: str, column: str, limit: int) -> tuple[list[str], int]:
+    def _after(self, since: int, table: str, column: str, limit: int) -> tuple[dict[str, str], int]:
         # The cursor passes other namespaces' rows too, or each poll would go over them again.
         with self._errors():
             rows = self._db.execute(
-                f"""SELECT sequence, namespace, {column} FROM {table} WHERE sequence > ?
+                f"""SELECT sequence, namespace, key, {column} FROM {table} WHERE sequence > ?
                     ORDER BY sequence LIMIT ?""",
                 (since, limit),
             ).fetchall()
-        texts = [text for _, namespace, text in rows if namespace == self._namespace]
+        texts = {key: text for _, namespace, key, text in rows if namespace == self._namespace}
         return texts, rows[-1][0] if rows else since
 
     def claim(self, claims: Sequence[Claim], *, together: bool = False) -> list[Vacancy]:
@@ -218,7 +219,7 @@ class SqliteStore(Store):
 
     def paces(self, since: int | None = None) -> tuple[list[Pace], int]:
         texts, cursor = self._after(since or 0, "paces", "pace", MAX_PACES)
-        return [decode_pace(text) for text in texts], cursor
+        return [decode_pace(text) for text in texts.values()], cursor
 
     def add_counts(self, counts: Counts, erased: Collection[Counters] = ()) -> None:
         now = self.now()

@@ -17,7 +17,7 @@ from scrapy_proxycool.core.states import HISTORY_LENGTH, UNLIMITED
 from scrapy_proxycool.stores import open_store
 from scrapy_proxycool.stores import redis as redis_store
 from scrapy_proxycool.stores import sqlite as sqlite_store
-from scrapy_proxycool.stores.base import Claim, Pace, StoreRefused, Write
+from scrapy_proxycool.stores.base import Claim, Pace, StoreRefused, Write, decode
 from scrapy_proxycool.stores.redis_errors import COMMANDS
 
 
@@ -202,6 +202,18 @@ def test_scan_comes_in_batches_and_counts_can_leave_routes_out(connect, monkeypa
     assert sites == {f"site{number}" for number in range(100)}
     store.add_counts({("proxy:1", None): {"served": 2}, ("proxy:1", "shop"): {"refused": 1}})
     assert store.counts(endpoints_only=True) == {("proxy:1", None): {"served": 2}}
+
+
+def test_scan_for_some_endpoints_decodes_no_other_record(connect, monkeypatch):
+    store, decoded = connect(), []
+    for label in ("proxy:1", "proxy:10", None):
+        store.write(write(label=label, site="shop"))
+    store.write(write())
+    for module in (sqlite_store, redis_store):
+        monkeypatch.setattr(module, "decode", lambda *args: decoded.append(args) or decode(*args))
+    keys = {record.key for batch in store.scan({"proxy:1"}) for record in batch}
+    assert keys == {("proxy:1", None), ("proxy:1", "shop")}
+    assert len(decoded) == 2
 
 
 def waits(store, *claims, **options):
