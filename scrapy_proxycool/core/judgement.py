@@ -8,7 +8,7 @@ from .dispatch import Dispatch
 from .events import Judged, PoolEvent, Verdict
 from .health.answers import Withheld
 from .health.checks import Checks, can_go_elsewhere, doubt_of, expose_advert
-from .health.suspects import SILENT, has_credit
+from .health.suspects import SILENT, is_believed
 from .health.suspicion import Accusation
 from .outcome import ANSWERED, BANS, Answer, Outcome, Quota, Sign
 from .pages import retry
@@ -259,7 +259,7 @@ class Judgement:
     def _doubt_own_request(self, lease: Lease, outcome: Outcome, now: float) -> None:
         """Either the route or the control has to go, or the same request would be made again."""
         answer, answers = lease.answer, lease.site.answers
-        is_control, is_trusted = lease.page.purpose is Purpose.CONTROL, has_credit(lease)
+        is_control, is_trusted = lease.page.purpose is Purpose.CONTROL, is_believed(lease)
         # A page may well have gone missing, but it has not turned into a known advert or block.
         if answer and answer.status < 400 and answers.is_lie(answer):
             is_trusted = lease.endpoint.rotating

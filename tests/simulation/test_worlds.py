@@ -7,7 +7,7 @@ from .run import run
 
 # Block pages beside the duplicate filter, on another host, and in a session; liars that agree.
 HARD_MIXTURES = [7, 10, 88, 104, 192, 502, 544, 647]
-QUICK = [(kind, 0) for kind in KINDS] + [("mixed", seed) for seed in [1, 3, 4, 5, *HARD_MIXTURES]]
+QUICK = [(kind, 0) for kind in KINDS] + [("mixed", seed) for seed in [*range(1, 6), *HARD_MIXTURES]]
 
 
 @pytest.mark.parametrize(("kind", "seed"), QUICK)

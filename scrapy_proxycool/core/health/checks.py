@@ -22,6 +22,7 @@ from ..states import Cause, Phase
 from .answers import Withheld
 from .evidence import Evidence
 from .registry import Registry
+from .suspects import is_believed
 
 WAIT_MEDIANS = 2  # for a page that vouches for the route
 MIN_WAIT = 0.25
@@ -214,11 +215,7 @@ class Checks:
             return
         # These are not worth a request of their own.
         plain_redirect = answer.status < 400 and not first.repeated and not lease.probed
-        trusted = lease.endpoint.rotating or (
-            lease.proxy.has_served
-            and site.has_served_through(lease.proxy)
-            and label not in answers.unchecked
-        )
+        trusted = lease.endpoint.rotating or (is_believed(lease) and label not in answers.unchecked)
         if not is_run and (plain_redirect or (trusted and answers.is_familiar(answer, label))):
             if not plain_redirect and label not in answers.unchecked:
                 answers.unchecked.append(label)

@@ -55,6 +55,11 @@ def has_credit(lease: Lease) -> bool:
     return lease.endpoint.rotating or lease.site.has_served_through(lease.proxy)
 
 
+def is_believed(lease: Lease) -> bool:
+    """Whether the route has credit, and its endpoint has not since been caught lying anywhere."""
+    return lease.endpoint.rotating or (lease.proxy.has_served and has_credit(lease))
+
+
 def has_alibi(lease: Lease) -> bool:
     return lease.proxy.answered_elsewhere_at(lease.site.site) > lease.started - ALIBI_SECONDS
 

@@ -329,6 +329,22 @@ def test_advert_exposed_at_one_site_passes_for_no_control_at_another():
     assert bench.ends[page] == body_of(page.url)
 
 
+@pytest.mark.parametrize("lie", [NOT_FOUND, TO_LOGIN])
+def test_liar_exposed_at_one_site_cannot_discredit_the_control_at_another(lie):
+    bench = Bench(3).warm().warm(OTHER)
+    lie_through(bench, C, lie)
+    bench.crawl(12, 1)
+    for label in (A, B):
+        bench.pool.disable(label, "")
+    [page] = bench.pages(1, OTHER)
+    bench.network = lambda lease: UNAVAILABLE if lease.page is page else lie
+    bench.start([page])
+    bench.wait(5)
+    [control] = [lease for lease in bench.own() if lease.page.site == OTHER]
+    assert control.site.answers.control
+    assert (C, OTHER) in bench.cooled
+
+
 def test_advert_in_answer_to_a_post_vouches_for_no_other():
     bench = Bench(3)
     first, held, post = bench.attempt(ADVERT, A), bench.send(via=A), bench.page(safe=False)
