@@ -36,6 +36,8 @@ class Policy:
     body_window: float = 10.0
     ban_statuses: frozenset[int] = frozenset({403, 429})
     ban_patterns: tuple[Pattern[str], ...] = ()
+    ok_patterns: tuple[Pattern[str], ...] = ()
+    check_pages: bool = True
     tags: frozenset[str] = NO_TAGS
     session_failover: str = "move"
     session_cookiejar: bool = False
@@ -93,6 +95,8 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "body_window": values.positive,
     "ban_statuses": values.statuses,
     "ban_patterns": values.patterns,
+    "ok_patterns": values.patterns,
+    "check_pages": values.flag,
     "tags": values.tags,
     "session_failover": values.one_of("move", "wait", "fail"),
     "session_cookiejar": values.flag,
