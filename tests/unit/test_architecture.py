@@ -20,7 +20,7 @@ LAYERS = [
     {"config"},
     {"crawl"},
 ]
-VALUES = {"bulk", "endpoint", "events", "outcome", "policy", "states", "values"}
+VALUES = {"bulk", "content", "endpoint", "events", "outcome", "policy", "states", "values"}
 CORE_ONLY = {
     "lease": {
         *("answer", "gates", "generations", "pace_cuts", "probed", "proxy", "rings", "route"),

@@ -1,0 +1,99 @@
+"""From a response with status 200 to its Content, at a small cost whatever its size."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from zlib import crc32
+
+from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
+
+from ..core.content import Content, Look
+from .excerpt import excerpt
+from .family import Family, family_of
+from .flaws import CORRUPT, CUT_SHORT, STALE, foreign_scripts, is_cut_short
+from .freshness import is_cached, is_stale
+from .unpack import CorruptBody, unpacked
+from .walls import wall_of
+from .webpage import take_apart
+from .words import ends, words_of
+
+__all__ = ["excerpt", "is_cached", "read_content"]
+
+# A wall explains itself in a few sentences, and knows nothing of the site's other pages.
+_ENOUGH_WORDS = 150
+_ENOUGH_LINKS = 10
+_MAX_MARKUP = 256
+_BYTES_IN_A_WORD = 8  # for sizes where words are not counted
+_JSON_KEY = re.compile(rb'"([^"]{0,80})"\s{0,8}:')
+_JSON_SYNTAX = bytes.maketrans(b'{}[]",:', b" " * 7)
+_DIGIT = re.compile(rb"[0-9]")
+
+
+def read_content(response: Response) -> Content | None:
+    """None if there is no page to read: the spider stopped it, or its packing is beyond us."""
+    if response.status != 200 or "download_stopped" in response.flags:
+        return None
+    try:
+        body = unpacked(response)
+    except CorruptBody:
+        return _damaged(_content([b"corrupt"], [], 0, Look.THIN), CORRUPT)
+    if body is None:
+        return None
+    family = family_of(response.headers, body)
+    if family is Family.HTML:
+        content = _read_html(response, body)
+    elif family is Family.JSON:
+        content = _read_json(body)
+    else:
+        content = _read_other(family, body)
+    if family in (Family.HTML, Family.JSON) and is_cut_short(
+        response, body, is_json=family is Family.JSON
+    ):
+        content = _damaged(content, CUT_SHORT)
+    return _damaged(content, STALE) if is_stale(response.headers) else content
+
+
+def _read_html(response: Response, body: bytes) -> Content:
+    page = take_apart(body)
+    host = (urlparse_cached(response).hostname or "").encode()
+    words, count = words_of(page.text, response.url)
+    size = round(count / page.share)
+    if size < _ENOUGH_WORDS:
+        look = Look.THIN
+    else:
+        look = Look.RICH if page.has_links(_ENOUGH_LINKS, host) else Look.PLAIN
+    return replace(
+        _content(page.markup() or [b"html"], words, size, look),
+        flaws=frozenset(foreign_scripts(response, page.scripts, host)),
+        wall=None if look is Look.RICH else wall_of(page, size),
+    )
+
+
+def _read_json(body: bytes) -> Content:
+    parts = _JSON_KEY.split(ends(body))
+    keys = {b'"id' if _DIGIT.search(key) else b'":' + key for key in set(parts[1::2])}
+    # Keys count as words too, since a table by name or by date has its content there.
+    words = b" ".join(parts).translate(_JSON_SYNTAX).split()
+    size = len(words) * len(body) // len(ends(body))
+    return _content(keys or [b"json"], words, size, Look.RICH)
+
+
+def _read_other(family: Family, body: bytes) -> Content:
+    sample, markup = ends(body), [family.name.encode()]
+    words = [] if family is Family.BINARY else sample.split()
+    look = Look.THIN if family is Family.EMPTY else Look.RICH
+    content = _content(markup, words, len(body) // _BYTES_IN_A_WORD, look)
+    return replace(content, digest=crc32(sample))
+
+
+def _content(markup: Iterable[bytes], words: list[bytes], size: int, look: Look) -> Content:
+    # The lowest checksums are the same sample of every page, so that likeness is kept.
+    checksums = frozenset(sorted(map(crc32, markup))[:_MAX_MARKUP])
+    return Content(checksums, size, words, crc32(b" ".join(words)), look)
+
+
+def _damaged(content: Content, flaw: str) -> Content:
+    return replace(content, look=Look.THIN, flaws=content.flaws | {flaw})

@@ -1,0 +1,101 @@
+"""HTML taken apart into tags, text and scripts, with no parser and at a bounded cost.
+
+Every pattern here either cannot fail once it has begun, or is bounded, so none is quadratic.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_MAX_HIDDEN = 500
+_WINDOW = 300  # tags
+_WINDOWS = 4
+
+# A comment with no tag in it is dropped as any tag is.
+_HIDDEN = re.compile(rb"<(script|style|!--(?![^<>]{0,200}>))", re.IGNORECASE)
+_HIDDEN_ENDS = {
+    b"script": re.compile(rb"</script", re.IGNORECASE),
+    b"style": re.compile(rb"</style", re.IGNORECASE),
+    b"!--": re.compile(rb"-->"),
+}
+_TAG = re.compile(rb"<([^<>]*)>?")
+_TITLE = re.compile(rb"<title[^<>]{0,200}>([^<]{0,300})", re.IGNORECASE)
+_CLASSES = re.compile(rb"""<([a-z][a-z0-9-]{0,30})(?:[^<]*\sclass=["']?([^"'<=]{0,200}))?""")
+_LINK = re.compile(rb"""<a\s[^<]*href=["']?([^"'<\s#]{1,200})""")
+_ELSEWHERE = re.compile(rb"(?:https?:)?//([^/:?]*)|[a-z]+:")
+
+
+class WebPage(NamedTuple):
+    title: bytes
+    text: bytes  # what a visitor sees, with the title
+    tags: bytes  # each distinct one as "<name attributes", in lower case
+    scripts: list[bytes]
+    share: float  # of the page that `text` and `tags` come from
+
+    def markup(self) -> set[bytes]:
+        """Each tag's name with each of its classes. Digits in a class are ids or sizes."""
+        return {
+            name + b"." + each
+            for name, classes in set(_CLASSES.findall(self.tags))
+            for each in classes.translate(None, b"0123456789").split()[:8] or (b"",)
+        }
+
+    def has_links(self, count: int, host: bytes) -> bool:
+        """Whether it links to that many different pages at this host or below it."""
+        site = b"." + host.removeprefix(b"www.")
+        found = set()
+        for link in _LINK.finditer(self.tags):
+            absolute = _ELSEWHERE.match(link[1])
+            if not absolute or (b"." + (absolute[1] or b"")).endswith(site):
+                found.add(link[1])
+                if len(found) >= count:
+                    return True
+        return False
+
+
+def take_apart(html: bytes) -> WebPage:
+    shown, scripts = _without_hidden(html)
+    sample, share = _sample(shown)
+    parts = _TAG.split(sample)
+    title = _TITLE.search(sample)
+    tags = b"<" + b"<".join([tag[:500] for tag in dict.fromkeys(parts[1::2])])
+    return WebPage(title[1] if title else b"", b" ".join(parts[::2]), tags.lower(), scripts, share)
+
+
+def _without_hidden(html: bytes) -> tuple[bytes, list[bytes]]:
+    """The page without its scripts, styles and comments, and the start of each script."""
+    shown, scripts, position = [], [], 0
+    for _ in range(_MAX_HIDDEN):
+        if not (start := _HIDDEN.search(html, position)):
+            shown.append(html[position:])
+            break
+        shown.append(html[position : start.start()])
+        kind = start[1].lower()
+        end = _HIDDEN_ENDS[kind].search(html, start.end())
+        position = (end.end() if kind == b"!--" else end.start()) if end else len(html)
+        if kind == b"script":
+            scripts.append(html[start.start() : min(position, start.start() + 2000)])
+    return b"".join(shown), scripts
+
+
+def _sample(html: bytes) -> tuple[bytes, float]:
+    """A short page whole. Of a long one: its start, its heading, its middle and its end.
+
+    Windows are counted in tags, so that a longer token or an inline image moves none of them.
+    """
+    if html.count(b"<") <= _WINDOW * _WINDOWS:
+        return html, 1.0
+    pieces = html.split(b"<", 20_000)
+    pieces[-1] = pieces[-1].partition(b"<")[0]
+    last = len(pieces) - _WINDOW
+    # A page's own text follows its heading, which may come after thousands of tags of menus.
+    at = html.find(b"<h1")
+    heading = html.count(b"<", 0, at) if at >= 0 else last // 3
+    kept: list[bytes] = []
+    end = 0
+    for start in sorted((0, heading, (heading + last) // 2, last)):
+        start = max(start, end)
+        end = start + _WINDOW
+        kept += pieces[start:end]
+    return b"<".join(kept), len(kept) / len(pieces)
