@@ -6,11 +6,13 @@ Every pattern here either cannot fail once it has begun, or is bounded, so none 
 from __future__ import annotations
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 _MAX_HIDDEN = 500
-_WINDOW = 300  # tags
-_WINDOWS = 4
+_MAX_LINKS = 300
+_MAX_TAGS = 20_000
+_WINDOW = 120  # tags
 
 # A comment with no tag in it is dropped as any tag is.
 _HIDDEN = re.compile(rb"<(script|style|!--(?![^<>]{0,200}>))", re.IGNORECASE)
@@ -19,25 +21,34 @@ _HIDDEN_ENDS = {
     b"style": re.compile(rb"</style", re.IGNORECASE),
     b"!--": re.compile(rb"-->"),
 }
-_TAG = re.compile(rb"<([^<>]*)>?")
-_TITLE = re.compile(rb"<title[^<>]{0,200}>([^<]{0,300})", re.IGNORECASE)
-_CLASSES = re.compile(rb"""<([a-z][a-z0-9-]{0,30})(?:[^<]*\sclass=["']?([^"'<=]{0,200}))?""")
-_LINK = re.compile(rb"""<a\s[^<]*href=["']?([^"'<\s#]{1,200})""")
+_TAG = re.compile(rb"<[^>]*>?")
+_TITLE = re.compile(rb"<title[^<>]{0,200}>([^<]{0,300})")
+_CLASSES = re.compile(rb"""<([a-z][a-z0-9-]{0,30})(?:[^>]{0,400}class=["']?([^"'>]{0,200}))?""")
+_LINK = re.compile(rb"""<a\s(?:[^<>]{0,400}href=["']?([^"'>\s#]{1,200}))?""", re.IGNORECASE)
 _ELSEWHERE = re.compile(rb"(?:https?:)?//([^/:?]*)|[a-z]+:")
 
 
 class WebPage(NamedTuple):
-    title: bytes
-    text: bytes  # what a visitor sees, with the title
-    tags: bytes  # each distinct one as "<name attributes", in lower case
-    scripts: list[bytes]
-    share: float  # of the page that `text` and `tags` come from
+    shown: bytes  # all but its scripts, styles and comments
+    html: bytes  # a sample of that, in lower case
+    text: bytes  # what a visitor sees of the sample, with the title
+    scripts: list[bytes]  # the start of each
+    share: float  # of the page that is in the sample
+
+    def title(self) -> bytes:
+        found = _TITLE.search(self.html)
+        return b" ".join(found[1].split()) if found else b""
+
+    def code(self) -> bytes:
+        """Its tags and scripts, which unlike its text cannot be a quotation."""
+        tags = b"".join([tag[:300] for tag in dict.fromkeys(_TAG.findall(self.html))])
+        return tags + b"".join(self.scripts[:4] + self.scripts[4:][-4:]).lower()
 
     def markup(self) -> set[bytes]:
         """Each tag's name with each of its classes. Digits in a class are ids or sizes."""
         return {
             name + b"." + each
-            for name, classes in set(_CLASSES.findall(self.tags))
+            for name, classes in set(_CLASSES.findall(self.html))
             for each in classes.translate(None, b"0123456789").split()[:8] or (b"",)
         }
 
@@ -45,10 +56,11 @@ class WebPage(NamedTuple):
         """Whether it links to that many different pages at this host or below it."""
         site = b"." + host.removeprefix(b"www.")
         found = set()
-        for link in _LINK.finditer(self.tags):
-            absolute = _ELSEWHERE.match(link[1])
-            if not absolute or (b"." + (absolute[1] or b"")).endswith(site):
-                found.add(link[1])
+        for anchor in islice(_LINK.finditer(self.shown), _MAX_LINKS):
+            link = (anchor[1] or b"").lower()
+            absolute = _ELSEWHERE.match(link)
+            if link and (not absolute or (b"." + (absolute[1] or b"")).endswith(site)):
+                found.add(link)
                 if len(found) >= count:
                     return True
         return False
@@ -57,10 +69,7 @@ class WebPage(NamedTuple):
 def take_apart(html: bytes) -> WebPage:
     shown, scripts = _without_hidden(html)
     sample, share = _sample(shown)
-    parts = _TAG.split(sample)
-    title = _TITLE.search(sample)
-    tags = b"<" + b"<".join([tag[:500] for tag in dict.fromkeys(parts[1::2])])
-    return WebPage(title[1] if title else b"", b" ".join(parts[::2]), tags.lower(), scripts, share)
+    return WebPage(shown, sample.lower(), _TAG.sub(b" ", sample), scripts, share)
 
 
 def _without_hidden(html: bytes) -> tuple[bytes, list[bytes]]:
@@ -84,17 +93,16 @@ def _sample(html: bytes) -> tuple[bytes, float]:
 
     Windows are counted in tags, so that a longer token or an inline image moves none of them.
     """
-    if html.count(b"<") <= _WINDOW * _WINDOWS:
+    pieces = html.split(b"<", _MAX_TAGS)[:_MAX_TAGS]
+    if len(pieces) <= 5 * _WINDOW:
         return html, 1.0
-    pieces = html.split(b"<", 20_000)
-    pieces[-1] = pieces[-1].partition(b"<")[0]
     last = len(pieces) - _WINDOW
     # A page's own text follows its heading, which may come after thousands of tags of menus.
     at = html.find(b"<h1")
     heading = html.count(b"<", 0, at) if at >= 0 else last // 3
     kept: list[bytes] = []
     end = 0
-    for start in sorted((0, heading, (heading + last) // 2, last)):
+    for start in sorted((0, heading, heading + _WINDOW, (heading + last) // 2, last)):
         start = max(start, end)
         end = start + _WINDOW
         kept += pieces[start:end]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+
+from . import pages
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +18,7 @@ class Fault:
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes | None = None
+    body_for: Callable[[str], bytes] | None = None  # makes one anew for each request's path
 
     @classmethod
     def refuse(cls) -> Fault:
@@ -57,6 +60,21 @@ class Fault:
     ) -> Fault:
         """The site's answer in place of the page: a 403, a redirect, a block page."""
         return cls("answer", status=status, headers=headers or {}, body=body)
+
+    @classmethod
+    def block_page(cls) -> Fault:
+        """A refusal with status 200, and a fresh token each time."""
+        return cls("answer", body_for=pages.block_page)
+
+    @classmethod
+    def advert(cls) -> Fault:
+        """The same advert in place of every page, with status 200."""
+        return cls.answer(body=pages.ADVERT)
+
+    @classmethod
+    def empty(cls) -> Fault:
+        """Status 200, and no body."""
+        return cls.answer(body=b"")
 
     @classmethod
     def slow(cls, seconds: float) -> Fault:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import html
 import math
 import socket
 import threading
@@ -20,10 +19,10 @@ from .crawl import Crawl
 from .faults import Fault, Hit
 from .limits import Limit
 from .meter import MeteredProtocol, Traffic
+from .pages import true_page
 from .servers import Servers, self_signed_context
 
 PASSWORD = "lab-s3cret"
-_FILLER = "<p>Nothing but filler.</p>" * 150
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,10 +179,7 @@ class Lab:
                     return each.read_bytes()
         elif (body := self.pages.get(hit.path, self.pages.get(path))) is not None:
             return body.encode() if isinstance(body, str) else body
-        if path == "/robots.txt":
-            return None
-        title = html.escape(hit.path)
-        return f"<html><head><title>{title}</title></head><body>{_FILLER}</body></html>".encode()
+        return None if path == "/robots.txt" else true_page(hit.path)
 
     async def _open(self) -> None:
         self._switching = asyncio.Lock()

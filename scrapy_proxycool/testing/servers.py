@@ -151,7 +151,7 @@ class Servers:
         delay = fault.delay if fault.kind == "answer" and fault.delay else self.latency
         if not fault.at_proxy and await _leaves_within(delay, reader):
             return False
-        status, body = fault.status, fault.body
+        status, body = fault.status, fault.body_for(hit.path) if fault.body_for else fault.body
         if body is None and (body := self.page(hit)) is None:
             status, body = 404 if status == 200 else status, b""
         headers = {"Content-Type": "text/html", "Content-Length": str(len(body))}

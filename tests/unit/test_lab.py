@@ -127,3 +127,25 @@ def test_traffic_includes_connect_and_tls(lab):
             received += incoming.write(client.recv(65536))
         assert (lab.traffic[0].up, lab.traffic[0].down) == (sent, received)
     assert received > len(page)
+
+
+def body_of(lab, path):
+    with closing(http.client.HTTPConnection(*address(lab, 0))) as connection:
+        connection.request("GET", lab.url(path))
+        with connection.getresponse() as response:
+            assert response.status == 200
+            return response.read()
+
+
+def test_generated_page_depends_on_its_path_alone():
+    with Lab(proxies=1) as lab:
+        assert body_of(lab, "/a") == body_of(lab, "/a") != body_of(lab, "/b")
+        assert b"<title>/a</title>" in body_of(lab, "/a")
+
+
+def test_false_pages_have_status_200():
+    faults = {"/block": Fault.block_page(), "/advert": Fault.advert(), "/empty": Fault.empty()}
+    with Lab(proxies=1, script=lambda hit: faults[hit.path]) as lab:
+        assert body_of(lab, "/block") != body_of(lab, "/block")
+        assert b"prize" in body_of(lab, "/advert")
+        assert body_of(lab, "/empty") == b""
