@@ -3,19 +3,18 @@
 import functools
 
 from scrapy_proxycool.testing import Fault, Lab
+from scrapy_proxycool.testing.pages import true_page
 
 SHELVES, BOOKS_PER_SHELF = 24, 20
 
 
 def shop_pages():
-    def links(paths):
-        return "".join(f'<a href="{path}">{path}</a>' for path in paths)
-
     shelves = [f"/shelf/{number}" for number in range(SHELVES)]
-    pages = {"/": f"<title>The shop</title>{links(shelves)}"}
+    pages = {"/": true_page("/", links=shelves)}
     for shelf in shelves:
-        books = (f"{shelf}/book/{number}" for number in range(BOOKS_PER_SHELF))
-        pages[shelf] = f"<title>{shelf}</title>{links(books)}"
+        books = [f"{shelf}/book/{number}" for number in range(BOOKS_PER_SHELF)]
+        pages[shelf] = true_page(shelf, links=books)
+        pages.update({book: true_page(book, links=books) for book in books})
     return pages
 
 
@@ -27,6 +26,7 @@ def running_lab():
     lab.fail(Fault.reset(), proxies=[0], site=0, start=1, until=3.5)
     lab.fail(Fault.reject_login(), proxies=[1], site=0, start=1.5, until=2.5)
     lab.fail(Fault.answer(403), proxies=[2], site=0, start=2, until=3)
+    lab.fail(Fault.block_page(), proxies=[3], site=0, start=3.5, until=4.5)
     lab.limit(2, seconds=0.5, per="address", site=1)  # 16 a second through the four proxies
     return lab
 
