@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
@@ -64,7 +65,7 @@ def report_block(
     Once the page's attempts are spent, that request goes to its errback instead of the site.
     """
     outcome = site_said(Sign.REFUSED, printable(reason), phase=Phase.BODY)
-    return middleware_of(spider.crawler).report_block(response, outcome)
+    return middleware_of(spider.crawler).report_block(response, replace(outcome, is_reported=True))
 
 
 def provenance(response: Response) -> Provenance | None:

@@ -66,7 +66,7 @@ class ProxyCoolMiddleware:
             return None
         if self._robots.is_unvetted(request):
             return self._defer(request, page)
-        if why := self._refusal(page):
+        if why := await self._refusal(request, page):
             raise self._retries.give_up(request, page, why)
 
         lease: Lease | GiveUp | None
@@ -95,8 +95,7 @@ class ProxyCoolMiddleware:
             self._never_sent(request)
             take_record(request)  # a copied one would pass for provenance
         else:
-            if page.verdict is Verdict.WITHHOLD:
-                page.verdict = await self._wait(request, self.runtime.departures.verdicts.pop(page))
+            await self._await_verdict(request, page)
             # The page stays on file unless it goes on, in case the callback reports a block.
             if retry := self._retries.after(request, page, response):
                 del self._pages[request]
@@ -104,7 +103,7 @@ class ProxyCoolMiddleware:
         self._robots.ended(request)
         return response
 
-    def process_exception(
+    async def process_exception(
         self, request: Request, exception: Exception, spider: Spider | None = None
     ) -> Request | None:
         page = self._pages.get(request)
@@ -113,6 +112,7 @@ class ProxyCoolMiddleware:
             withdrawn = page and isinstance(exception, LeaseWithdrawn)
             return self._defer(request, page) if page and withdrawn else None
         del self._pages[request]
+        await self._await_verdict(request, page)
         if (retry := self._retries.after(request, page, None)) is None:
             self._robots.ended(request)
         return retry
@@ -125,21 +125,32 @@ class ProxyCoolMiddleware:
             self._driver.settle()
             self.runtime.telemetry.blocked(page.lease, outcome, response.status)
             page.response, page.verdict = response, Verdict.RETRY
-            retry = self._retries.resend(self._retries.restart(request, page), page)
+            page.is_unjudged = True
+            is_traced_back = page.url != request.url
+            retry = self._retries.restart(request, page) if is_traced_back else request
+            retry = self._retries.resend(retry, page)
         elif "cached" in response.flags:
             retry = request.replace(dont_filter=True)
         else:
             raise ValueError("the response did not come through the pool, or is already reported")
         retry.meta["dont_cache"] = True  # or the cache would answer with the same block page
+        for name in (b"If-Modified-Since", b"If-None-Match"):  # and a 304 would have no page
+            retry.headers.pop(name, None)
         return retry
 
-    def _refusal(self, page: CrawlPage) -> GiveUp | None:
-        # A retry that Scrapy's middleware or the spider has made keeps to the same budget.
-        if page.attempts and page.charged >= page.policy.max_attempts:
-            return self._driver.pool.obstacle(page)
+    async def _refusal(self, request: Request, page: CrawlPage) -> GiveUp | None:
+        if page.is_unjudged:
+            page.is_unjudged, page.verdict = False, self._driver.resume(page)
+            await self._await_verdict(request, page)
+            if isinstance(page.verdict, GiveUp):
+                return page.verdict
         if (check := self.runtime.check) and not check.hurry(page):
             return GiveUp(Reason.WAIT, check.message)
         return None
+
+    async def _await_verdict(self, request: Request, page: CrawlPage) -> None:
+        if page.verdict is Verdict.WITHHOLD:
+            page.verdict = await self._wait(request, self._driver.verdict_on(page))
 
     async def _wait(self, request: Request, until: Deferred[_T]) -> _T:
         unpark = None if until.called else self.runtime.parking.park(request)

@@ -1,32 +1,19 @@
-"""A served response, reduced to what it takes to compare it with the site's other answers."""
+"""A response, reduced to what it takes to compare it with the site's other answers."""
 
 from __future__ import annotations
 
 import re
 from urllib.parse import SplitResult, urljoin, urlsplit
-from zlib import crc32
 
 from scrapy import Request
 from scrapy.http import Response
 
 from ..core.outcome import Answer
 
-_REDIRECTS = (301, 302, 303, 307, 308)
+REDIRECTS = (301, 302, 303, 307, 308)
 _ROBOTS_RULES = re.compile(
     rb"^[^\w\n]*(user-agent|disallow|allow|sitemap)[ \t]*:", re.IGNORECASE | re.MULTILINE
 )
-
-
-def answer_of(request: Request, response: Response, *, is_robots: bool = False) -> Answer | None:
-    """None where pages are meant to be alike, or the answer is plainly this page's own."""
-    status = response.status
-    if status >= 400:
-        return Answer(status, status, odd=True)
-    if status in _REDIRECTS:
-        return _redirect(request, response)
-    if status != 200 or request.method == "HEAD" or (is_robots and is_robots_txt(response.body)):
-        return None
-    return Answer(crc32(response.body, 1000), status, odd=is_robots)
 
 
 def is_robots_txt(body: bytes) -> bool:
@@ -36,17 +23,14 @@ def is_robots_txt(body: bytes) -> bool:
     )
 
 
-def _redirect(request: Request, response: Response) -> Answer | None:
+def redirect_to(location: str, request: Request, response: Response) -> Answer:
     try:
-        location = (response.headers.get(b"Location") or b"").decode("latin-1")
-        target = urlsplit(urljoin(request.url, location))
+        target = _page(urlsplit(urljoin(request.url, location)))
     except ValueError:
-        return None
-    if _page(target) == _page(urlsplit(request.url)):  # to https, to www or to a final slash
-        return None
-    # A block page's query often says where to return to, and so differs each time.
-    return Answer(crc32(repr(_page(target)).encode()), response.status, odd=True)
+        return Answer(response.status)
+    return Answer(response.status, target="" if target == _page(urlsplit(request.url)) else target)
 
 
-def _page(url: SplitResult) -> tuple[str, str]:
-    return (url.hostname or "").removeprefix("www."), url.path.rstrip("/")
+def _page(url: SplitResult) -> str:
+    """Without its query, which for a block page often says where to return to."""
+    return (url.hostname or "").removeprefix("www.") + url.path.rstrip("/")

@@ -1,4 +1,4 @@
-"""Whether to keep a proxy, from the faults that stood against it. crawl/faults.py decides those."""
+"""Whether to keep a proxy, from the faults that stood against it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..core.states import Cause, State
-from ..crawl.faults import FAULTS, UNANSWERED
 from ..crawl.summary import counted
-from ..crawl.tally import POOL
+from ..crawl.tally import FAULTS, POOL, UNANSWERED
 from ..stores.base import SERVED, Counts
 
 REPLACE_SHARE, WATCH_SHARE, ENOUGH_FAULTS = 0.5, 0.1, 3

@@ -13,8 +13,7 @@ from scrapy.commands import ScrapyCommand
 
 from ..core.states import HISTORY_LENGTH, Key, State
 from ..core.values import ConfigError
-from ..crawl.faults import FAULTS
-from ..crawl.tally import REFUSALS
+from ..crawl.tally import FAULTS, REFUSALS
 from ..stores.base import Record, Store
 from .advice import Adviser
 from .common import config_of, existing_store, print_json

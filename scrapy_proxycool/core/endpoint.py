@@ -6,10 +6,10 @@ import hashlib
 import ipaddress
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 from urllib.parse import quote, unquote
 
 from .values import ConfigError
@@ -132,6 +132,16 @@ class Endpoint:
             user=self.user.replace(SESSION, session_id),
             password=self.password.replace(SESSION, session_id),
         )
+
+
+class Kind(NamedTuple):
+    """Which endpoints could carry a page."""
+
+    tags: frozenset[str]
+    carries: Callable[[Endpoint], bool]  # its download handler's say
+
+    def matches(self, endpoint: Endpoint) -> bool:
+        return self.tags <= endpoint.tags and self.carries(endpoint)
 
 
 # The machine's own address. No URL parses to it, so that a list can never name it.

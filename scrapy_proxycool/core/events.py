@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from .outcome import Outcome
+from .page import Lease, Page
 from .states import Cause, Event, Key, State, Transition
-
-if TYPE_CHECKING:
-    from .pages.lease import Lease
-    from .pages.page import Page
 
 ALL_DISABLED = "proxycool_all_disabled"
 OUTAGE = "proxycool_outage"
@@ -57,10 +54,10 @@ class Answered:
 
 @dataclass(frozen=True, slots=True)
 class Judged:
-    """A withheld response has been checked."""
+    """A withheld result has been settled."""
 
     page: Page
-    verdict: Verdict
+    verdict: Verdict | GiveUp
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,11 +69,19 @@ class ControlDue:
 
 @dataclass(frozen=True, slots=True)
 class Blamed:
-    """The evidence has pinned one failure on an endpoint or a route. Once for a lease."""
+    """An endpoint or a route failed a page that another then got, with no outage in between."""
 
     key: Key
-    lease: Lease
     outcome: Outcome
+    has_served_since: bool
+
+
+@dataclass(frozen=True, slots=True)
+class FalsePage:
+    """An answer with a good status has proved false, and was kept from the spider."""
+
+    lease: Lease
+    evidence: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +115,16 @@ class Hopeless:
 
 
 PoolEvent: TypeAlias = (
-    Changed | Answered | Judged | ControlDue | Blamed | PaceLearned | SlotBound | Notice | Hopeless
+    Changed
+    | Answered
+    | Judged
+    | ControlDue
+    | Blamed
+    | FalsePage
+    | PaceLearned
+    | SlotBound
+    | Notice
+    | Hopeless
 )
 
 

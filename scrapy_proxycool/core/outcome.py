@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import IntEnum, auto
+from enum import Flag, IntEnum, auto
 from typing import NamedTuple
 
+from .content import Content
 from .states import Cause, Phase
 
 
@@ -22,6 +23,32 @@ class Sign(IntEnum):
     THROTTLED = auto()  # 429, Retry-After
     UNREACHABLE = auto()  # the proxy says that it cannot reach the site
     UNAVAILABLE = auto()  # the site says that it is down
+    # What the pool makes of an answer that was SERVED, where that is not ordinary.
+    UNUSUAL = auto()  # a status such as 404, or a redirect that may lead to a block page
+    UNFAMILIAR = auto()  # status 200, but not like the site's true pages
+
+
+class Suspect(Flag):
+    PAGE = auto()
+    ROUTE = auto()
+    ENDPOINT = auto()
+    SITE = auto()
+
+
+_PATH = Suspect.ROUTE | Suspect.ENDPOINT
+_REFUSAL = Suspect.PAGE | Suspect.ROUTE
+SUSPECTS = {
+    Sign.NOTHING: Suspect.PAGE,
+    Sign.PROXY_FAILED: Suspect.ENDPOINT,
+    Sign.PROXY_BUSY: Suspect.ENDPOINT,
+    Sign.DENIED: _PATH,
+    **dict.fromkeys((Sign.BROKEN, Sign.OVERDUE, Sign.UNREACHABLE), _REFUSAL | _PATH | Suspect.SITE),
+    **dict.fromkeys((Sign.REFUSED, Sign.UNUSUAL), _REFUSAL),
+    **dict.fromkeys(
+        (Sign.THROTTLED, Sign.UNAVAILABLE, Sign.PAGE_ERROR, Sign.UNFAMILIAR),
+        _REFUSAL | Suspect.SITE,
+    ),
+}
 
 
 class Reach(IntEnum):
@@ -41,13 +68,35 @@ class Outcome:
     reach: Reach = Reach.SITE
     retry_after: float | None = None
     imitable: bool = False  # it reads as the proxy's error, but the site could have sent it
+    is_reported: bool = False  # by the spider, which has seen the page
+    wall: str | None = None  # whose block page it is
+
+    @property
+    def suspects(self) -> Suspect:
+        """Who could have caused it. Providers also refuse a login to turn down one site."""
+        is_login = self.sign is Sign.PROXY_FAILED and self.cause is Cause.AUTH
+        return _PATH if is_login else SUSPECTS[self.sign]
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether it could be a block page."""
+        return self.sign in BANS or self.sign is Sign.UNFAMILIAR
 
 
 SERVED = Outcome(Sign.SERVED)
 NOTHING = Outcome(Sign.NOTHING)
 
+UNCHECKED = frozenset({Sign.UNUSUAL, Sign.UNFAMILIAR})
 # The site itself spoke, so the proxy did its part.
-ANSWERED = frozenset({Sign.SERVED, Sign.PAGE_ERROR, Sign.REFUSED, Sign.THROTTLED, Sign.UNAVAILABLE})
+ANSWERED = UNCHECKED | {
+    Sign.SERVED,
+    Sign.PAGE_ERROR,
+    Sign.REFUSED,
+    Sign.THROTTLED,
+    Sign.UNAVAILABLE,
+}
+# Nobody spoke, so a dead site and a dead endpoint look the same.
+SILENT = frozenset({Sign.BROKEN, Sign.OVERDUE})
 BANS = frozenset({Sign.REFUSED, Sign.THROTTLED})
 # Scrapy's RETRY_* settings say how often these are retried.
 ERROR_STATUSES = frozenset({Sign.PAGE_ERROR, Sign.UNAVAILABLE})
@@ -56,9 +105,12 @@ ERROR_STATUSES = frozenset({Sign.PAGE_ERROR, Sign.UNAVAILABLE})
 class Answer(NamedTuple):
     """A served response, reduced to what it takes to compare it with others."""
 
-    digest: int  # of an error's status, a redirect's target, or else the body
     status: int
-    odd: bool = False  # not the page that was asked for: e.g. an error or a redirect elsewhere
+    content: Content | None = None  # of a page that is to be checked
+    # For a redirect that will be followed: where to, or "" if only to https, www or a final slash.
+    target: str | None = None
+    is_cached: bool = False
+    is_misplaced: bool = False  # a web page, where robots.txt was asked for
 
 
 class Quota(NamedTuple):

@@ -49,6 +49,8 @@ class Policy:
     tiers: tuple[str, ...] = ()
     causes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     sites: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # The fields that the user has set, if only to their defaults.
+    stated: frozenset[str] = field(default=frozenset(), compare=False)
 
     def for_cause(self, cause: Cause | None) -> Policy:
         overrides = self.causes.get(cause) if cause else None
@@ -137,7 +139,8 @@ def narrowed(policy: Policy, fields: Mapping[str, Any]) -> Policy:
         cause: {name: value for name, value in overrides.items() if name not in fields}
         for cause, overrides in policy.causes.items()
     }
-    return _checked(replace(policy, **_merge({"causes": causes}, fields)))
+    stated = policy.stated.union(fields)
+    return _checked(replace(policy, **_merge({"causes": causes}, fields), stated=stated))
 
 
 def _checked(policy: Policy) -> Policy:
@@ -160,7 +163,7 @@ class Policies:
         for origin, layer in layers:
             fields = _merge(fields, layer)
             self.origins.update(dict.fromkeys(layer, origin))
-        self.base = _checked(Policy(**fields))
+        self.base = _checked(Policy(**fields, stated=frozenset(fields)))
         self.by_site: dict[str, Policy] = {}
         for host in sorted(self.base.sites, key=len):  # parent domains first
             with located(f"sites: {host}"):

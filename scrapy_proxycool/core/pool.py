@@ -7,24 +7,31 @@ follows up what has become possible and returns the events. It is due again at `
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from random import Random
 
-from .dispatch import Dispatch
-from .endpoint import Endpoint
+from . import account
+from .choice.spending import Spending
+from .controls import Need
+from .endpoint import Endpoint, Kind
 from .events import EndpointStatus, GiveUp, PoolEvent, SiteStatus, Snapshot, Verdict
-from .judgement import Judgement
-from .outcome import Answer, Outcome, Quota
-from .pages import retry
-from .pages.deadlines import FIRST_REVIEW, Progress, Watch
-from .pages.lease import Lease
-from .pages.page import Kind, Page, Purpose
+from .inquiries import Inquiries
+from .outcome import ANSWERED, Answer, Outcome, Quota, Sign
+from .pace.sharing import Limit, Rule, Sharing
+from .page import Doubt, Lease, Page, Purpose
 from .policy import Policy
 from .records import Breaker, Proxy
-from .selection.sessions import SavedSession
-from .selection.sharing import Limit, Rule, Sharing
-from .selection.spending import Spending
+from .results import Results
+from .sessions import SavedSession
+from .settling import Settling
 from .states import Event, Key, State, Transition
 from .status import site_statuses
+from .timers import Timers
+from .truth import Shape
+from .waiting.deadlines import FIRST_REVIEW, Progress, Watch
+from .waiting.dispatch import Dispatch
+
+SCOUT_SHARE = 1 / 5  # of trial_timeout
 
 __all__ = [
     "FIRST_REVIEW",
@@ -37,6 +44,8 @@ __all__ = [
     "Purpose",
     "Rule",
     "SavedSession",
+    "Shape",
+    "Watch",
 ]
 
 
@@ -51,14 +60,18 @@ class Pool:
         max_cost: float | None = None,
     ) -> None:
         self._events: list[PoolEvent] = []
-        self._dispatch = Dispatch(policy, capacity, random, self._events)
-        self._registry = self._dispatch.registry
-        self._admission = self._dispatch.admission
-        self._judgement = Judgement(self._dispatch, self._events)
+        self._timers = timers = Timers()
+        self._dispatch = dispatch = Dispatch(
+            policy, capacity, random, timers, self._events, self._dropped
+        )
+        self._breakers, self._admission = dispatch.breakers, dispatch.admission
+        self._results = Results(dispatch, self._events)
+        self._inquiries = Inquiries(dispatch, self._results, self._events)
+        self._settling = Settling(dispatch, self._results, self._inquiries, timers)
         self._spending = Spending(max_cost, self._events)
         paces, sessions = self._admission.paces, self._admission.sessions
-        self.sharing = Sharing(self._registry, paces, sessions, self._dispatch.room.stir)
-        self._registry.add(endpoints)
+        self.sharing = Sharing(self._breakers, paces, sessions, self._dispatch.room.stir)
+        self._breakers.add(endpoints)
 
     # A page's way
 
@@ -74,7 +87,7 @@ class Pool:
         """Start the attempt, on another lease if this one is no longer the right choice."""
         departed = self._dispatch.depart(lease, now, timeout)
         if departed is None:
-            self._judgement.dropped(lease, now)
+            self._dropped(lease.page, now)
         elif self._spending.is_over and departed.endpoint.is_priced:
             self.release(departed, now)
             return None
@@ -83,14 +96,34 @@ class Pool:
     def release(self, lease: Lease, now: float) -> None:
         """Give a lease back without a result."""
         if self._dispatch.take_back(lease, now):
-            self._judgement.dropped(lease, now)
+            self._dropped(lease.page, now)
 
-    def review(self, lease: Lease, progress: Progress, now: float) -> Outcome | float:
+    def _dropped(self, page: Page, now: float) -> None:
+        """A request has ended without a result."""
+        site = self._breakers.site(page.site)
+        if page.purpose is Purpose.CONTROL:
+            self._settling.control_dropped(page)
+        elif page.purpose is Purpose.WITNESS:
+            self._inquiries.copy_ended(page, None, None)
+        self._timers.no_later_than((site, self), now, partial(self._settling.follow_up, site))
+
+    def review(self, lease: Lease, watch: Watch, progress: Progress, now: float) -> Outcome | float:
         """Why a download should be abandoned, or the seconds until it should be reviewed again."""
-        watch = lease.watch = lease.watch or Watch()
         result = watch.review(lease, progress)
-        self._dispatch.controls.consider_scout(lease, watch, now)
+        is_silent = watch.quiet_for >= SCOUT_SHARE * lease.page.policy.trial_timeout > 0
+        if is_silent and lease.trial and not watch.has_scout:
+            watch.has_scout = self._scout(lease, now)
         return result
+
+    def _scout(self, after: Lease, now: float) -> bool:
+        """Rather than sit out a silent trial, try the same page through the next endpoint too."""
+        controls, rings, site = self._dispatch.controls, after.rings, after.site
+        is_slot_full = any(not each.serial for each in self._breakers.leases if each.site is site)
+        if rings.working or rings.prices[1] or is_slot_full or not (after.replica and site.demand):
+            return False
+        return controls.can_afford(Need.NEWS) and self._dispatch.send_now(
+            controls.copy(after, Purpose.SCOUT), now
+        )
 
     def report(
         self,
@@ -102,30 +135,89 @@ class Pool:
         quota: Quota | None = None,
         size: int = 0,
         seconds: float | None = None,
-    ) -> Verdict:
-        """`size` is in bytes, and `seconds` the network's part of the time, if not all of it."""
+        is_final: bool = False,
+    ) -> Verdict | GiveUp:
+        """`size` is in bytes, and `seconds` the network's part of the time, if not all of it.
+
+        `is_final`: the result goes on to the spider, whatever it shows.
+        """
         lease.elapsed = now - lease.started if seconds is None else seconds
-        lease.size = size
+        lease.size, lease.answer = size, answer
         if lease.endpoint.is_priced:
             self._spending.add(lease.endpoint.price(size))
-        return self._judgement.report(lease, outcome, answer, quota, now)
+        if not self._dispatch.take_back(lease, now) and lease.page.purpose is not Purpose.WORK:
+            return Verdict.DELIVER  # it was given up for lost
+        if outcome.sign in ANSWERED:
+            self._breakers.answered(lease, now)
+            self._dispatch.evidence.answered(lease)
+        if quota:
+            self._admission.paces.read_quota(lease, quota, now)
+        if outcome.sign is Sign.SERVED:
+            self._results.answered(lease, now)
+
+        doubt = self._results.doubt_in(lease, outcome, now)
+        verdict: Verdict | GiveUp = Verdict.DELIVER
+        if lease.page.purpose is Purpose.CONTROL:
+            self._settling.control_ended(lease, doubt, now)
+        elif lease.page.purpose is not Purpose.WORK:
+            self._copy_ended(lease, doubt, now)
+        elif doubt:
+            self._results.doubted(doubt, now)
+            verdict = verdict if is_final else self._inquiries.open(doubt, now)
+        elif answer and answer.target is not None:
+            lease.page.redirects.append(lease)
+        else:
+            self._results.served(lease, now)
+            self._results.delivered(lease, now)
+        for each in (*lease.page.redirects, lease):
+            self._settling.follow_up(each.site, now)
+        return verdict
+
+    def _copy_ended(self, lease: Lease, doubt: Doubt | None, now: float) -> None:
+        page, controls = lease.page, self._dispatch.controls
+        if doubt is None:
+            self._results.served(lease, now)
+        elif page.purpose is Purpose.WITNESS or not doubt.is_answer:
+            self._results.doubted(doubt, now)
+        has_failed = doubt is not None and not doubt.is_answer
+        if page.purpose is Purpose.WITNESS:
+            self._inquiries.copy_ended(page, lease, doubt)
+            if has_failed:
+                controls.refund()
+        elif not has_failed:
+            controls.spend(Need.NEWS)
+        elif doubt and doubt.outcome.sign is not Sign.OVERDUE:
+            self._scout(lease, now)
 
     def report_block(self, lease: Lease, outcome: Outcome, now: float) -> None:
-        """Amend an attempt that was reported as served."""
-        self._judgement.report_block(lease, outcome, now)
+        """Amend an attempt that was delivered. `resume` then says what becomes of its page."""
+        doubt = self._results.reported(lease, outcome, now)
+        self._inquiries.trace_back(doubt, now)
+        self._settling.follow_up(lease.site, now)
+
+    def resume(self, page: Page, now: float) -> Verdict | GiveUp:
+        """Whether a page that the spider has reported, or that comes from another run, may go."""
+        if not page.doubts:
+            is_spent = page.charged >= page.policy.max_attempts
+            return account.exhausted(page) if is_spent else Verdict.RETRY
+        verdict = self._inquiries.open(last := page.doubts[-1], now)
+        self._settling.follow_up(last.lease.site, now)
+        return verdict
 
     def obstacle(self, page: Page) -> GiveUp | None:
-        """Why a page that has failed may not be sent again, if it may not."""
-        return retry.obstacle(page)
+        """Why a page whose result was final may not be sent again, if it may not."""
+        is_spent = page.charged >= page.policy.max_attempts
+        return account.obstacle(page) or (account.exhausted(page) if is_spent else None)
 
     def end_session(self, key: Hashable) -> None:
         self._admission.sessions.end(key)
         self._dispatch.room.stir_all()
 
     def close(self, now: float) -> None:
-        """Send nothing more of our own, and have every withheld page retried."""
+        """Send nothing more of our own, and withhold nothing."""
         self._dispatch.controls.is_closing = True
-        self._judgement.close(now)
+        for site in list(self._inquiries.by_site):
+            self._inquiries.review(site, now)
 
     # Time
 
@@ -133,20 +225,22 @@ class Pool:
         """`queued` gives the leases that are still on their way out, and so not lost."""
         for lease in self._dispatch.lost_leases(now, queued):
             self.release(lease, now)
-        self._judgement.checks.advance(now)
-        self._dispatch.advance(now)
+        self._dispatch.room.serve(now)
+        while action := self._timers.take_due(now):
+            action(now)
+            self._dispatch.room.serve(now)
         events, self._events[:] = self._events[:], ()
         return events
 
     @property
     def next_deadline(self) -> float | None:
-        times = (*self._dispatch.deadlines, self._judgement.checks.next_deadline)
+        times = self._timers.next_deadline, self._dispatch.next_expiry
         return min((time for time in times if time is not None), default=None)
 
     @property
     def is_quiet(self) -> bool:
         """Whether `advance` can be skipped until `next_deadline`."""
-        return not (self._events or self._dispatch.room.lanes or self._dispatch.holds.by_site)
+        return not (self._events or self._dispatch.room.lanes or self._timers.has_changed)
 
     @property
     def has_events(self) -> bool:
@@ -154,40 +248,40 @@ class Pool:
 
     @property
     def is_full(self) -> bool:
-        return len(self._registry.leases) >= self._admission.capacity
+        return len(self._breakers.leases) >= self._admission.capacity
 
     # The list, and the operator
 
     def update(self, listed: list[Endpoint], gone: list[str], now: float) -> None:
         """List new endpoints or give listed ones new options, and remove others."""
-        known = self._registry.endpoints
+        known = self._breakers.endpoints
         leaving = [known[label] for label in (*gone, *(e.label for e in listed)) if label in known]
         for rings in self._admission.rings.values():
             rings.count(leaving, -1)
-        self._registry.add(listed)
-        self._registry.remove(gone, now)
+        self._breakers.add(listed)
+        self._breakers.remove(gone, now)
         for rings in self._admission.rings.values():
             rings.count(listed, +1)
         self._dispatch.room.stir_all()
 
     def disable(self, label: str, reason: str) -> None:
-        if (proxy := self._registry.proxy(label)).state is not State.DISABLED:
-            self._registry.fire(proxy, Event.DISABLE, reason)
+        if (proxy := self._breakers.proxy(label)).state is not State.DISABLED:
+            self._breakers.fire(proxy, Event.DISABLE, reason)
 
     def enable(self, label: str) -> None:
-        if (proxy := self._registry.proxy(label)).state is State.DISABLED:
-            self._registry.fire(proxy, Event.ENABLE, "enabled by an operator")
+        if (proxy := self._breakers.proxy(label)).state is State.DISABLED:
+            self._breakers.fire(proxy, Event.ENABLE, "enabled by an operator")
 
     # Looking
 
     @property
     def endpoints(self) -> list[Endpoint]:
-        return list(self._registry.endpoints.values())
+        return list(self._breakers.endpoints.values())
 
     def counts(self) -> dict[State, int]:
-        others = self._registry.out_of_service
+        others = self._breakers.out_of_service
         counts = {state: others[state] for state in State}
-        counts[State.ELIGIBLE] = len(self._registry.endpoints) - others.total()
+        counts[State.ELIGIBLE] = len(self._breakers.endpoints) - others.total()
         return counts
 
     def stalled_for(self, now: float) -> float:
@@ -195,8 +289,8 @@ class Pool:
 
     def endpoint_status(self, now: float) -> dict[str, EndpointStatus]:
         statuses = {}
-        for label, endpoint in self._registry.endpoints.items():
-            proxy = self._registry.proxies.get(label) or Proxy(endpoint)
+        for label, endpoint in self._breakers.endpoints.items():
+            proxy = self._breakers.proxies.get(label) or Proxy(endpoint)
             statuses[label] = EndpointStatus(
                 label=label,
                 state=proxy.state,
@@ -210,13 +304,13 @@ class Pool:
 
     def site_status(self, now: float, *, notable_only: bool = False) -> dict[str, SiteStatus]:
         """`notable_only`: just the sites that have pages waiting, a pace or a tier."""
-        return site_statuses(self._dispatch, now, notable_only=notable_only)
+        return site_statuses(self._dispatch, self._inquiries, now, notable_only=notable_only)
 
     # Sharing with a store
 
     def snapshot(self, key: Key, now: float) -> Snapshot | None:
         """None if it has never changed state, or its endpoint is not listed."""
-        if (breaker := self._registry.find(key)) is None or not breaker.history:
+        if (breaker := self._breakers.find(key)) is None or not breaker.history:
             return None
         return Snapshot(
             breaker.history[-1],
@@ -228,28 +322,36 @@ class Pool:
 
     def known_keys(self) -> set[Key]:
         """Every endpoint, route and site that has a record. The pool forgets the idle ones."""
-        return {each.key for each in self._registry.breakers()}
+        return {each.key for each in self._breakers.all()}
 
     def changed_keys(self) -> list[Key]:
         """Every endpoint, route and site that has ever changed state."""
-        return [each.key for each in self._registry.breakers() if each.history]
+        return [each.key for each in self._breakers.all() if each.history]
 
     def adopt(self, history: list[Transition], level: float, left: float, now: float) -> bool:
         """Take over the state that the history ends in. False if its endpoint is not listed."""
-        if breaker := self._registry.find((history[-1].endpoint, history[-1].site)):
-            self._registry.adopt(breaker, history, level, left, now)
+        if breaker := self._breakers.find((history[-1].endpoint, history[-1].site)):
+            self._breakers.adopt(breaker, history, level, left, now)
         return breaker is not None
 
     def restore(self, label: str) -> None:
         """An earlier run found that the endpoint works."""
-        if label in self._registry.endpoints:
-            self._registry.restore(label)
+        if label in self._breakers.endpoints:
+            self._breakers.restore(label)
+
+    def shapes(self) -> dict[str, list[Shape]]:
+        """By site, what its true pages look like."""
+        sites = self._breakers.sites.values()
+        return {site.site: site.truth.trusted for site in sites if site.truth.has_history}
+
+    def restore_shapes(self, site: str, shapes: Iterable[Shape]) -> None:
+        self._breakers.site(site).truth.restore(shapes)
 
     def saved_sessions(self) -> list[SavedSession]:
         return self._admission.sessions.saved()
 
     def resume_sessions(self, saved: Iterable[SavedSession], now: float) -> None:
-        self._admission.sessions.resume(saved, self._registry, now)
+        self._admission.sessions.resume(saved, self._breakers, now)
 
     def is_current(self, lease: Lease) -> bool:
         return not lease.is_stale

@@ -1,30 +1,25 @@
-"""What the pool remembers about endpoints, routes and sites.
+"""What the pool remembers about endpoints, routes, sites and sessions.
 
-Only `health.registry` writes the plain fields. Each part that a record holds belongs to the module
-that defines it. Serial numbers order attempts by when they were sent.
+Only `breakers` writes the plain fields, unless another writer is named. Each part that a record
+holds belongs to the module that defines it. Serial numbers order attempts by when they were sent.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from .endpoint import Endpoint
-from .health.answers import Answers
-from .health.latency import Latency
-from .health.suspicion import Doubt, Noise, Suspicion
-from .pages.stall import Stall
-from .selection.pace import AccountPace, SitePace
-from .selection.rank import Score, SiteRank
-from .selection.tiers import SiteTier
+from .choice.rank import Score, SiteRank
+from .endpoint import Endpoint, Kind
+from .outcome import Outcome, Suspect
+from .pace.gates import AccountPace, SitePace
+from .policy import Policy
 from .states import UNLIMITED, Key, State, Transition
-
-if TYPE_CHECKING:
-    from .pages.lease import Lease
-    from .pages.page import Kind
-    from .selection.rings import Rings
-    from .selection.sessions import Session
+from .truth import Truth
+from .waiting.latency import Latency
+from .waiting.stall import Stall
 
 RECENT_SERVERS = 64
 
@@ -36,6 +31,7 @@ class Breaker:
         "deadline",
         "down_since",
         "earliest_probe",
+        "failed_on_work",
         "generation",
         "history",
         "label",
@@ -43,9 +39,9 @@ class Breaker:
         "load",
         "site",
         "state",
-        "suspicion",
         "window",
     )
+    suspect: Suspect
 
     def __init__(self, label: str | None, site: str | None) -> None:
         self.label = label
@@ -59,7 +55,7 @@ class Breaker:
         self.deadline: float | None = None
         self.earliest_probe = math.inf  # how far its pause may be cut short
         self.history: tuple[Transition, ...] = ()
-        self.suspicion: Suspicion | None = None
+        self.failed_on_work = 0  # the serial of its last probe, if the page may have been at fault
 
     @property
     def key(self) -> Key:
@@ -79,32 +75,31 @@ class Proxy(Breaker):
     """The record of an endpoint, made when it is first needed."""
 
     __slots__ = (
-        "advert",
         "answered",
         "answered_at",
         "elsewhere_at",
         "endpoint",
-        "has_served",
+        "has_failed",
         "in_flight",
-        "last_answer",
+        "last_served",
         "last_site",
         "listed",
         "pace",
         "proven",
         "refused_logins",
         "score",
-        "sole_answer",
         "throttled_at",
     )
     label: str
+    suspect = Suspect.ENDPOINT
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint.label, None)
         self.endpoint = endpoint
         self.listed = True
         self.proven = False  # has brought an answer from some site, in any run
-        self.has_served = False  # has brought a page in this run
-        self.sole_answer: int | None = None  # the digest, while all its pages have had one
+        self.last_served = 0  # the latest attempt of this run that brought a page
+        self.has_failed = False
         self.answered = 0  # the latest attempt of this run that brought an answer
         self.answered_at = self.elsewhere_at = -math.inf
         self.last_site = ""
@@ -112,8 +107,6 @@ class Proxy(Breaker):
         self.refused_logins = 0
         # A gateway's first exit says little about it, so it does not start with one request.
         self.window = UNLIMITED if endpoint.rotating else 1
-        self.last_answer = (0, "")  # digest and URL, kept by health.answers
-        self.advert: int | None = None  # the digest of a body with which it was caught lying
         self.score = Score()
         self.pace: AccountPace | None = None
         self.throttled_at: str | None = None  # the site of a 429 since a success, kept by pace
@@ -125,9 +118,13 @@ class Proxy(Breaker):
         eligible = self.state is State.ELIGIBLE
         if eligible and (self.answered or self.endpoint.rotating):
             return Standing.WORKING
-        if eligible and not self.suspicion:
+        if eligible and not self.has_failed:
             return Standing.RETURNING if self.proven else Standing.UNTRIED
         return Standing.RETURNING if self.proven and not eligible else Standing.UNPROMISING
+
+    @property
+    def has_served(self) -> bool:
+        return self.last_served > 0
 
     @property
     def is_credible(self) -> bool:
@@ -144,55 +141,73 @@ class Route(Breaker):
     __slots__ = ("has_served",)
     label: str
     site: str
+    suspect = Suspect.ROUTE
 
     def __init__(self, label: str, site: str, has_served: bool) -> None:
         super().__init__(label, site)
         self.has_served = has_served
 
 
+class Control(NamedTuple):
+    """A page that was served a moment ago, and can be asked for again."""
+
+    url: str
+    kind: Kind
+    policy: Policy
+    replica: object
+    had_cookies: bool
+
+
 class Site(Breaker):
     __slots__ = (
-        "answers",
         "closed_routes",
-        "doubt",
+        "control",
         "has_pages",
         "heard",
+        "in_flight",
         "in_use",
+        "is_failing",
+        "last_failure",
         "last_served",
         "latencies",
-        "leases",
-        "noise",
+        "misses",
+        "needs_no_cookies",
         "owners",
         "pace",
         "rank",
         "routes",
         "servers",
         "stalls",
-        "tier",
+        "truth",
         "warned_after",
+        "withheld",
     )
     site: str
+    suspect = Suspect.SITE
 
     def __init__(self, name: str, turn: int) -> None:
         super().__init__(None, name)
         self.routes: dict[str, Route] = {}
         self.closed_routes: set[str] = set()
-        self.leases: dict[Lease, None] = {}
+        self.in_flight = 0
         self.in_use: dict[str, int] = {}  # leases by endpoint
         self.has_pages = False  # it has served more than robots.txt, errors and redirects
         self.heard = 0  # its refusals and errors, less its silences through endpoints that work
         self.last_served = 0
-        self.warned_after = -1  # `last_served` at the latest warning of a stall, kept by patience
         self.servers: dict[Proxy, int] = {}  # those that served it lately, the latest last
+        self.last_failure: Outcome | None = None
+        self.misses = 0  # failures in a row of every kind, through any endpoint
+        self.is_failing = False  # its pages have been ruled out as the cause; kept by evidence
+        self.control: Control | None = None  # this and the next are kept by controls
+        self.needs_no_cookies = False
+        self.withheld = 0  # pages, kept by inquiries
+        self.warned_after = -1  # `last_served` at the latest warning of a stall, kept by patience
+        self.owners: dict[str, Session] = {}  # by endpoint, kept by sessions
         self.latencies = (Latency(), Latency())  # of plain requests, and of a browser's
-        self.answers = Answers()
-        self.doubt = Doubt()
-        self.noise = Noise()
+        self.truth = Truth()
         self.pace = SitePace()
         self.rank = SiteRank(turn)
-        self.tier: SiteTier | None = None
         self.stalls: dict[Kind, Stall] = {}
-        self.owners: dict[str, Session] = {}  # by endpoint, under `session_exclusive`
 
     def has_served_through(self, proxy: Proxy) -> bool:
         """On a list too long to remember, a page from any site will do."""
@@ -201,14 +216,10 @@ class Site(Breaker):
             return route.has_served
         return proxy in self.servers or (proxy.has_served and len(self.servers) >= RECENT_SERVERS)
 
-    def open_routes(self, rings: Rings) -> int:
-        """At least so many of those working endpoints are not cooling here."""
-        return len(rings.working) - len(self.closed_routes)
-
     @property
     def is_in_doubt(self) -> bool:
         """Whether it is out of service, or its pages have been ruled out as the cause."""
-        return self.doubt.trouble or self.state is not State.ELIGIBLE
+        return self.is_failing or self.state is not State.ELIGIBLE
 
     @property
     def has_answered(self) -> bool:
@@ -216,14 +227,29 @@ class Site(Breaker):
         return bool(self.servers) or self.heard > 0
 
     @property
-    def awaits_verdict(self) -> bool:
-        """Its pages are failing, and with no control to send, those that are out will decide."""
-        awaits = self.doubt.awaits
-        return bool(awaits) and any(0 < each.serial <= awaits for each in self.leases)
+    def demand(self) -> int:
+        """Requests that wait for a lease or hold one."""
+        return sum(stall.demand for stall in self.stalls.values())
 
     @property
     def is_idle(self) -> bool:
         """Whether nothing would be lost, beyond what can be learned again, if it were forgotten."""
-        wanted = any(stall.demand for stall in self.stalls.values())
-        busy = wanted or self.leases or self.owners or self.answers.withheld
+        busy = self.demand or self.in_flight or self.owners or self.withheld
         return bool(self.window) and not (busy or self.closed_routes)
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    """Kept by `sessions`."""
+
+    proxy: Proxy | None = None
+    id: str = ""  # fills a {session} placeholder
+    settled: bool = False  # the site has seen it, so a move matters
+    moved_from: str | None = None  # until the next request to leave has been told
+    lost: str | None = None  # why, if it had to move and may not
+    settled_by: int = 0  # the attempt's serial, while there has been only one
+    sites: list[Site] = field(default_factory=list)  # where it has its endpoint to itself
+    stall: Stall = field(default_factory=Stall)
+    in_flight: int = 0
+    awaits_exit: bool = False
+    is_foreign: bool = False  # it stands for a session of another process

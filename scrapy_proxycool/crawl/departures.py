@@ -10,25 +10,26 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.defer import deferred_from_coro
 from scrapy.utils.httpobj import urlparse_cached
-from twisted.internet.defer import Deferred
 
 from .. import signals
-from ..classify.answers import answer_of
 from ..classify.classifier import Reading
+from ..classify.content import excerpt
 from ..classify.quota import quota_of
 from ..compat import guard
 from ..compat.departure import Fetch
 from ..compat.scheduler import wake_engine
 from ..compat.slots import download_in_slot, in_downloader
-from ..core.events import ControlDue, Verdict
-from ..core.outcome import Outcome, Sign
-from ..core.pool import Lease, Progress, Purpose
+from ..core.events import ControlDue, GiveUp, Verdict
+from ..core.outcome import Answer, Outcome, Sign
+from ..core.pool import Lease, Progress, Purpose, Watch
 from ..handlers import Handlers
 from ..handlers.metering import travelled
+from .answers import AnswerReader, with_wall
 from .checking import CheckDeadline
 from .download import Transport, download_timeout
 from .driver import Driver
 from .record import CrawlPage
+from .replicas import Replica
 from .store_sync import StoreSync
 from .telemetry import Telemetry
 from .watchdog import INTERRUPTED, Download
@@ -45,15 +46,15 @@ class Departures:
         driver: Driver,
         handlers: Handlers,
         transport: Transport,
+        answers: AnswerReader,
         telemetry: Telemetry,
         sync: StoreSync | None,
         check: CheckDeadline | None,
     ) -> None:
         self._crawler, self._driver, self._pool = crawler, driver, driver.pool
         self._handlers, self._transport, self._telemetry = handlers, transport, telemetry
-        self._sync, self._check = sync, check
+        self._answers, self._sync, self._check = answers, sync, check
         self.pages: WeakKeyDictionary[Request, CrawlPage] = WeakKeyDictionary()
-        self.verdicts: dict[CrawlPage, Deferred[Verdict]] = {}  # of withheld responses
         self._controls: dict[Request, Lease] = {}
         driver.queued = self._queued
         driver.listen(ControlDue, lambda event: self._start_control(event.lease))
@@ -89,9 +90,7 @@ class Departures:
         if reading.outcome is INTERRUPTED:
             raise LeaseWithdrawn
         page.reading = reading
-        page.verdict = self._report(download, result, reading.outcome, is_wanted=reading.wanted)
-        if page.verdict is Verdict.WITHHOLD:
-            self.verdicts[page] = self._driver.expect_verdict(page)
+        page.verdict = self._report(download, result, reading)
         if page.verdict is Verdict.DELIVER:
             self._driver.follow_up()
         else:
@@ -116,20 +115,24 @@ class Departures:
             if self._sync:
                 self._sync.ended(download.lease)
 
-    def _review(self, lease: Lease, progress: Progress, now: float) -> Outcome | float:
-        result = self._pool.review(lease, progress, now)
+    def _review(
+        self, lease: Lease, watch: Watch, progress: Progress, now: float
+    ) -> Outcome | float:
+        result = self._pool.review(lease, watch, progress, now)
         if self._pool.has_events:
             self._driver.settle()
         return result
 
     def _report(
-        self, download: Download, result: Response | Exception, outcome: Outcome, *, is_wanted: bool
-    ) -> Verdict:
+        self, download: Download, result: Response | Exception, reading: Reading
+    ) -> Verdict | GiveUp:
         lease, transfer, now = download.lease, download.transfer, self._driver.now()
         response = None if isinstance(result, Exception) else result
-        answer = None
-        if response is not None and outcome.sign is Sign.SERVED and not is_wanted:
-            answer = answer_of(download.request, response, is_robots=lease.page.is_robots)
+        outcome, answer = reading.outcome, None
+        if response is not None and outcome.sign is not Sign.SERVED:
+            outcome, answer = with_wall(outcome, response), Answer(response.status)
+        elif response is not None and not reading.wanted:
+            answer = self._answers.read(lease.page, download.request, response)
         size = travelled(transfer, response)
         verdict = self._pool.report(
             lease,
@@ -139,7 +142,10 @@ class Departures:
             quota=None if response is None else quota_of(response.headers),
             size=size,
             seconds=(transfer.answered_at or now) - transfer.started,
+            is_final=reading.wanted or (reading.passes and outcome.sign is Sign.NOTHING),
         )
+        if response is not None and response.status == 200 and verdict is not Verdict.DELIVER:
+            lease.sample = excerpt(response)
         self._telemetry.attempted(lease, outcome, verdict, response.status if response else 0)
         return verdict
 
@@ -159,8 +165,8 @@ class Departures:
 
     def _start_control(self, lease: Lease) -> None:
         assert lease.page.purpose is not Purpose.WORK
-        if isinstance(replica := lease.page.replica, Request) and not self._driver.closing:
-            request = replica.copy()
+        if isinstance(replica := lease.page.replica, Replica) and not self._driver.closing:
+            request = replica.request()
             guard.hold(request)
             self._controls[request] = lease
             deferred_from_coro(self._queue_control(request))
@@ -186,7 +192,7 @@ class Departures:
         download = Download(request, lease, handler, self._review, self._driver.now)
         result, reading = await self._download(download, fetch)
         if reading.outcome is not INTERRUPTED:
-            self._report(download, result, reading.outcome, is_wanted=False)
+            self._report(download, result, reading._replace(wanted=False))
             self._driver.settle()
         if isinstance(result, Exception):
             raise result

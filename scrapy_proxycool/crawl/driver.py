@@ -27,12 +27,12 @@ class Driver:
         self.queued: Callable[[], Iterable[Lease]] = tuple  # leases still on their way out
         self._listeners: defaultdict[type, list[Callable[[Any], None]]] = defaultdict(list)
         self._answers: dict[Page, Deferred[Lease | GiveUp | None]] = {}
-        self._verdicts: dict[Page, Deferred[Verdict]] = {}
+        self._verdicts: defaultdict[Page, Deferred[Verdict | GiveUp]] = defaultdict(Deferred)
         self._timer: Timer | None = None
         self._timer_at = 0.0
         self._is_settling = self._is_stopped = False
         self.listen(Answered, lambda event: self._answers.pop(event.page).callback(event.result))
-        self.listen(Judged, lambda event: self._verdicts.pop(event.page).callback(event.verdict))
+        self.listen(Judged, lambda event: self._verdicts[event.page].callback(event.verdict))
 
     def listen(
         self, kind: type[_E], listener: Callable[[_E], None], *, first: bool = False
@@ -58,10 +58,19 @@ class Driver:
             self._call_off(page)
         return answer
 
-    def expect_verdict(self, page: Page) -> Deferred[Verdict]:
-        """For a response that the pool withholds. Call it before the next `settle`."""
-        verdict = self._verdicts[page] = Deferred()
+    def resume(self, page: Page) -> Verdict | GiveUp:
+        verdict = self.pool.resume(page, self.now())
+        self.settle()
         return verdict
+
+    def verdict_on(self, page: Page) -> Deferred[Verdict | GiveUp]:
+        """For a result that the pool has withheld. The verdict may have come already."""
+
+        def collect(verdict: Verdict | GiveUp) -> Verdict | GiveUp:
+            del self._verdicts[page]
+            return verdict
+
+        return self._verdicts[page].addCallback(collect)
 
     def release(self, lease: Lease) -> None:
         self.pool.release(lease, self.now())

@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 
 from scrapy.crawler import Crawler
+from scrapy.utils.datatypes import LocalCache
 
 from ..compat.slots import slot_delay
-from ..core.events import Notice, PaceLearned, SlotBound
+from ..core.events import FalsePage, Notice, PaceLearned, SlotBound
 from ..core.outcome import printable
 from ..core.states import Key, State, Transition, describe
 from .driver import Driver
@@ -19,6 +20,8 @@ logger = logging.getLogger("scrapy_proxycool")
 # Past these numbers in one summary interval, lines are logged at DEBUG.
 LINES_PER_INTERVAL = 100
 SITE_WARNINGS_PER_INTERVAL = 10
+SAMPLE = 100  # characters of a false page
+MAX_SITES = 10_000
 
 
 class Log:
@@ -29,6 +32,7 @@ class Log:
         self._warnings_left = SITE_WARNINGS_PER_INTERVAL
         self._unwarned = 0
         self._unwarned_sites: set[str] = set()  # a few of them
+        self._fooling: LocalCache[str, None] = LocalCache(MAX_SITES)
         self._paced: set[Key] = set()
         self._has_named_the_slot = False
         driver.listen(Notice, self._noticed)
@@ -38,6 +42,17 @@ class Log:
     def changed(self, transition: Transition) -> None:
         level = logging.WARNING if transition.new is State.DISABLED else logging.INFO
         self._write_unless_flooded(level, str(transition))
+
+    def false_page(self, event: FalsePage) -> None:
+        lease, site = event.lease, event.lease.page.site
+        if site not in self._fooling:
+            self._fooling[site] = None
+            text = (
+                f"A false page with status 200 came for {site} through {lease.endpoint.label} "
+                f'({event.evidence}): "{lease.sample[:SAMPLE]}". Such pages are kept from the '
+                "spider and asked for again; the stat proxycool/false_pages counts them"
+            )
+            self._noticed(Notice(text, warning=True, site=site))
 
     def summarise(self) -> None:
         pool, hidden = self._driver.pool, self._lines - LINES_PER_INTERVAL

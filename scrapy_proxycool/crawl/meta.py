@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
-from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..compat.environment import take_environment_proxy
@@ -21,9 +18,12 @@ from ..core.values import ConfigError, check_names, located
 from ..errors import CannotCarry
 from ..handlers.base import OPT_OUT, SAFE_METHODS, Handler
 from .record import KEY, CrawlPage, Records, take_record
+from .replicas import Replicas
 from .robots import robots_netloc
 
-REQUEST_FIELDS = frozenset({"tags", "max_wait", "max_attempts", "retry_unsafe", "session_failover"})
+REQUEST_FIELDS = frozenset(
+    {"tags", "max_wait", "max_attempts", "retry_unsafe", "session_failover", "control_requests"}
+)
 _LOCAL_SCHEMES = ("data", "file")
 
 
@@ -32,19 +32,22 @@ def site_of(request: Request) -> str:
 
 
 class PageReader:
-    def __init__(self, settings: BaseSettings, config: Config, records: Records) -> None:
+    def __init__(self, crawler: Crawler, config: Config, records: Records) -> None:
+        settings = crawler.settings
+        self._replicas = Replicas(crawler)
         self._config, self._records = config, records
         self._retry_times = settings.getint("RETRY_TIMES") * settings.getbool("RETRY_ENABLED")
 
     def read(self, request: Request) -> CrawlPage | None:
         """The request's page, new or resumed, or None if it goes without the pool."""
         record, meta = take_record(request), request.meta
+        self._replicas.note(request)
         if (handler := self._handler(request)) is None:
             return None
         site = site_of(request)
         policy = self._config.policies.for_site(site)
         if meta.get("max_retry_times") is not None:
-            policy = replace(policy, max_attempts=int(meta["max_retry_times"]) + 1)
+            policy = narrowed(policy, {"max_attempts": int(meta["max_retry_times"]) + 1})
         session = None
         if (options := meta.get("proxycool")) is not None and options is not True:
             policy, session = _with_options(policy, options)
@@ -59,16 +62,18 @@ class PageReader:
             page.handler, page.lease, page.reading = handler, None, None
         else:
             page = CrawlPage(site, request.url, policy, kind, handler=handler)
+            page.is_plain = self._replicas.is_plain(request)
             if record:
                 self._records.restore(page, record)
         page.session, page.renders = session, handler.renders
         page.safe, page.may_retry = request.method in SAFE_METHODS, not meta.get("dont_retry")
         page.error_attempts = self._retry_limit(request) + 1
-        page.error_retries = max(0, page.error_attempts - 1 - meta.get("retry_times", 0))
         page.is_robots = request.callback is NO_CALLBACK and robots_netloc(request) is not None
         # A browser's page methods may do anything.
-        harmless = request.method == "GET" and page.may_retry and not handler.renders
-        page.replicate = partial(_replica, weakref.ref(request)) if harmless else None
+        is_harmless = page.is_plain and page.may_retry and session is None and not handler.renders
+        may_copy = is_harmless and policy.control_requests
+        page.replica = self._replicas.of(request) if may_copy else None
+        page.has_cookies = b"Cookie" in dict.keys(request.headers)
         return page
 
     def _retry_limit(self, request: Request) -> int:
@@ -109,12 +114,6 @@ class PageReader:
                 'a browser ignores meta["proxy"]; put it in meta["playwright_context_kwargs"]'
             )
         return handler
-
-
-def _replica(reference: weakref.ref[Request]) -> Request | None:
-    """The page may not keep its request alive, since it is looked up by it."""
-    request = reference()
-    return request and request.copy()
 
 
 def _with_options(policy: Policy, options: Any) -> tuple[Policy, Hashable | None]:

@@ -16,7 +16,7 @@ from scrapy.http import Response
 
 from ..classify.classifier import Reading
 from ..compat import guard
-from ..core.events import Verdict
+from ..core.events import GiveUp, Verdict
 from ..core.outcome import Attempt
 from ..core.pool import Lease, Page
 from ..core.states import Cause, Phase
@@ -45,11 +45,13 @@ class CrawlPage(Page):
     response: Response | None = None  # the last one that was not delivered
     origin: Request | None = None  # as it was before a redirect that may lead to a block page
     refused_at: frozenset[str] = frozenset()  # URLs to which it was redirected, and then refused
+    is_plain: bool = False  # the spider expects the same answer each time
+    is_unjudged: bool = False  # the pool has yet to say whether it may go again
     # The rest is about the present attempt.
     lease: Lease | None = None
     address: str | None = None
     reading: Reading | None = None
-    verdict: Verdict = Verdict.RETRY
+    verdict: Verdict | GiveUp = Verdict.RETRY
 
 
 def _hops(request: Request) -> int:
@@ -91,26 +93,24 @@ class Records:
 
     def restore(self, page: CrawlPage, record: dict[str, Any]) -> None:
         page.waited, page.moved = record["waited"], record["moved"]
-        attempts = [
+        page.is_unjudged = True
+        page.earlier = [
             Attempt(label, cause and Cause(cause), Phase(phase), *rest)
             for label, cause, phase, *rest in record["attempts"]
         ]
-        page.resume(attempts, record.get("failures", 0))
 
     def save(self, page: CrawlPage, request: Request, *, keep: bool = False) -> dict[str, Any]:
         """`keep`: another request is about to go on with the page."""
         token = None
-        if keep and (page.attempts or page.origin):
+        if keep and (page.doubts or page.redirects):
             self._kept[token := uuid.uuid4().hex] = page
             if len(self._kept) > MAX_KEPT:
                 self._kept.popitem(last=False)
         lease = page.lease if page.reading else None
         record = request.meta[KEY] = {
             "luggage": token,
-            "url": request.url,  # for a worker of version 0.1.0 on the same queue
             "hops": _hops(request),
             "attempts": [_plain(attempt) for attempt in page.attempts],
-            "failures": page.failures,
             "waited": page.waited,
             "moved": page.moved,
             "proxy": page.address,

@@ -11,7 +11,7 @@ from scrapy.utils.datatypes import LocalCache
 from ..compat.engine import engine_of
 from .record import KEY, CrawlPage
 
-REMEMBERED = 256
+REMEMBERED = 2000
 
 
 class BlockPages:

@@ -47,30 +47,25 @@ class Retries:
     def after(self, request: Request, page: CrawlPage, response: Response | None) -> Request | None:
         """A retry, or None to let the response or the exception pass on."""
         assert page.reading
-        outcome, passes, wanted = page.reading
-        if outcome.sign is Sign.SERVED and page.verdict is Verdict.DELIVER:
+        outcome, verdict = page.reading.outcome, page.verdict
+        if verdict is Verdict.DELIVER and outcome.sign is Sign.SERVED:
             self._deliver(request, page, response)
             return None
         if outcome.sign in BANS:
             self._block_pages.refused(page, request)
-        is_scrapys = passes and outcome.sign is not Sign.SERVED
-        if is_scrapys and (wanted or not response or not self._takes_over(request, page, response)):
-            self._pass_on(request, page, response, wanted=wanted)
+        if verdict is Verdict.DELIVER or self._is_scrapys(request, page, response):
+            self._pass_on(request, page, response)
             return None
 
         page.response = response or page.response
-        obstacle = self._pool.obstacle(page)
-        if page.verdict is Verdict.DELIVER or obstacle:
-            is_spent = obstacle and obstacle.reason is Reason.ATTEMPTS and page.was_turned_down
-            is_unchecked = outcome.sign is Sign.SERVED and page.repeatable and not is_spent
-            if is_unchecked or self.forbidden_robots(page):
-                page.verdict = Verdict.DELIVER  # there is no way left to check it
-                page.response = None  # which would keep its own request, and so the page, alive
-                self._records.save(page, request)
-                return None
-            raise self.give_up(request, page, obstacle or _ROBOTS_BLOCKED)
+        if isinstance(verdict, GiveUp):
+            if not self.forbidden_robots(page):
+                raise self.give_up(request, page, verdict)
+            page.response = None  # which would keep its own request, and so the page, alive
+            self._records.save(page, request)
+            return None
         page.handler.discard(request)
-        restarts = page.verdict is Verdict.RESTART
+        restarts = verdict is Verdict.RESTART
         return self.resend(self.restart(request, page) if restarts else request, page)
 
     def restart(self, request: Request, page: CrawlPage) -> Request:
@@ -83,55 +78,50 @@ class Retries:
         return request
 
     def forbidden_robots(self, page: CrawlPage) -> Response | None:
-        """A robots.txt that is forbidden to all means no rules, by RFC 9309."""
-        response = page.response if page.is_robots and page.was_refused else None
-        return response if response and 400 <= response.status < 500 else None
+        """A robots.txt that is refused to all means no rules, by RFC 9309, whatever the status."""
+        if not (page.is_robots and page.response and page.count(Sign.REFUSED)):
+            return None
+        is_refusal = page.response.status < 500 and page.response.status != 429
+        return page.response if is_refusal else None
 
     def _deliver(self, request: Request, page: CrawlPage, response: Response | None) -> None:
         page.response = None
-        redirects = response is not None and 300 <= response.status < 400
-        if redirects and page.redirected_by is page.lease:
+        is_redirect = page.lease in page.redirects
+        if page.redirected_by is page.lease:
             page.origin = request.copy()
-        elif not redirects:
+        elif not is_redirect:
             self._block_pages.served(page, request)
-        self._records.save(page, request, keep=redirects)
+        self._records.save(page, request, keep=is_redirect)
 
-    def _takes_over(self, request: Request, page: CrawlPage, response: Response) -> bool:
-        """Whether to retry an error status that RetryMiddleware would charge for, or put last."""
+    def _is_scrapys(self, request: Request, page: CrawlPage, response: Response | None) -> bool:
+        """An error status goes the way that it would without the plugin, while Scrapy agrees."""
         assert page.reading
-        sign = page.reading.outcome.sign
-        if sign not in ERROR_STATUSES:
+        if not (response and page.reading.passes and page.reading.outcome.sign in ERROR_STATUSES):
             return False
         if page.is_robots:  # Scrapy would read the error page as allowing everything
-            return True
-        if self._pool.obstacle(page):
             return False
-        if not page.attempts[-1].charged:
-            return True
-        if sign is Sign.UNAVAILABLE and self._scrapy_would_retry(page, response):
-            request.meta["retry_times"] = request.meta.get("retry_times", 0) + 1
-            return True
-        return False
+        if isinstance(page.verdict, GiveUp):  # unless max_attempts came before RETRY_TIMES
+            is_cut_short = page.policy.max_attempts <= page.charged < page.error_attempts
+            return page.verdict.reason is Reason.ATTEMPTS and not is_cut_short
+        return page.attempts[-1].charged and self._scrapy_would_retry(request, page, response)
 
-    def _scrapy_would_retry(self, page: CrawlPage, response: Response | None) -> bool:
-        retried = response is None or response.status in self._scrapy_statuses
-        return retried and page.error_retries > 0 and page.may_retry
+    def _scrapy_would_retry(
+        self, request: Request, page: CrawlPage, response: Response | None
+    ) -> bool:
+        is_retried = response is None or response.status in self._scrapy_statuses
+        has_retries = request.meta.get("retry_times", 0) + 1 < page.error_attempts
+        return is_retried and has_retries and page.may_retry
 
-    def _pass_on(
-        self, request: Request, page: CrawlPage, response: Response | None, *, wanted: bool
-    ) -> None:
+    def _pass_on(self, request: Request, page: CrawlPage, response: Response | None) -> None:
         """RetryMiddleware comes next, and must keep to the same limits."""
-        will_retry = self._scrapy_would_retry(page, response)
-        if will_retry and (obstacle := self._pool.obstacle(page)):
-            if response and not wanted and page.charged >= page.policy.max_attempts:
-                page.response = response
-                raise self.give_up(request, page, obstacle)
-            request.meta["retry_times"] = request.meta.get("retry_times", 0) + page.error_retries
-            will_retry = False
+        will_retry = self._scrapy_would_retry(request, page, response)
+        if will_retry and page.verdict is not Verdict.RETRY:
+            if isinstance(page.verdict, GiveUp) or self._pool.obstacle(page):
+                request.meta["retry_times"], will_retry = page.error_attempts - 1, False
         if will_retry and response:
             page.handler.discard(request)
         record = self._records.save(page, request, keep=will_retry)
-        if will_retry and page.failures == 1 and "priority_adjust" not in request.meta:
+        if will_retry and page.verdict is Verdict.RETRY and "priority_adjust" not in request.meta:
             # Scrapy would put it last, and only then show whether the page or the proxy failed.
             request.meta["priority_adjust"] = record["hurried"] = 1
 
@@ -158,6 +148,3 @@ class Retries:
         self._records.save(page, request)
         self._robots.failed(request, kind(message, page.attempts))
         return kind(message, page.attempts, response)
-
-
-_ROBOTS_BLOCKED = GiveUp(Reason.ATTEMPTS, "every proxy that was asked got a block page")

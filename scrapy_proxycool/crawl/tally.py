@@ -23,7 +23,6 @@ from ..stores.base import SERVED, Counts
 from .clock import Timer
 from .counters import PendingCounts
 from .driver import Driver
-from .faults import Faults
 from .ledger import Account, Ledger
 from .summary import worst_first
 
@@ -33,6 +32,8 @@ SITES = 50  # the dearest, and those that are held back most
 OURS = "*"  # begins a key's site where that is no host
 POOL: Key = (None, OURS)
 RUNS = "runs"  # its presence tells this release's counters from those of version 0.1.0
+FAULTS = "faults"  # of an endpoint or a route
+UNANSWERED = "faults_since_served"  # of an endpoint, those of its routes included
 
 _UNITS = {"bytes": 1, "pages": 1, "cost": 10**9, "wasted": 10**9}
 _PACE_UNITS = 10**6
@@ -43,12 +44,12 @@ REFUSALS = {sign: sign.name.lower() for sign in (Sign.REFUSED, Sign.THROTTLED, S
 class Tally:
     def __init__(self, counts: PendingCounts, driver: Driver, ledger: Ledger) -> None:
         self._counts, self._driver, self._ledger = counts, driver, ledger
-        self.faults = Faults(counts)
+        self._clean: set[str] = set()  # endpoints that have served since their latest fault
         self._run: Key = (None, OURS + uuid.uuid4().hex[:12])
         self._saved: WeakKeyDictionary[Account, dict[str, int]] = WeakKeyDictionary()
         self._has_gauges = False
         self._timer: Timer | None = None
-        driver.listen(Blamed, self.faults.blamed)
+        driver.listen(Blamed, self._blamed)
 
     def start(self) -> None:
         self._counts.add(POOL, RUNS)
@@ -67,6 +68,19 @@ class Tally:
             self._counts.add((label, None), outcome.cause.value)
         if outcome.sign in REFUSALS:
             self._counts.add((label, lease.page.site), REFUSALS[outcome.sign])
+
+    def served(self, lease: Lease) -> None:
+        """Its first page of a run answers the faults of earlier runs too."""
+        if (label := lease.endpoint.label) not in self._clean:
+            self._clean.add(label)
+            self._counts.erase((label, None), UNANSWERED)
+
+    def _blamed(self, event: Blamed) -> None:
+        label = event.key[0] or ""
+        self._counts.add(event.key, FAULTS)
+        if not event.has_served_since:
+            self._clean.discard(label)
+            self._counts.add((label, None), UNANSWERED)
 
     def retract(self, lease: Lease) -> None:
         """What was counted as served has proved false."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from scrapy.crawler import Crawler
 
 from .. import signals
-from ..core.events import Blamed, Changed, GiveUp, Judged, Verdict
+from ..core.events import Blamed, Changed, FalsePage, GiveUp, Judged, Verdict
 from ..core.outcome import Outcome, Sign
 from ..core.pool import Lease, Page, Purpose
 from ..core.states import State, Transition
@@ -31,6 +31,7 @@ class Telemetry:
         self.last_failure: Transition | None = None
         driver.listen(Changed, self._changed)
         driver.listen(Blamed, self._blamed)
+        driver.listen(FalsePage, self._false_page)
         # Before the page goes on, since its next attempt or its callback may follow at once.
         driver.listen(Judged, self._judged, first=True)
 
@@ -54,7 +55,9 @@ class Telemetry:
         for state, count in self._driver.pool.counts().items():
             self._stats.set_value(f"proxycool/endpoints/{state}", count)
 
-    def attempted(self, lease: Lease, outcome: Outcome, verdict: Verdict, status: int) -> None:
+    def attempted(
+        self, lease: Lease, outcome: Outcome, verdict: Verdict | GiveUp, status: int
+    ) -> None:
         """`status` is the response's, or 0 without one."""
         size, is_work = lease.size, lease.page.purpose is Purpose.WORK
         if is_work:
@@ -73,20 +76,16 @@ class Telemetry:
         if outcome.sign is Sign.OVERDUE:
             self.count("abandoned")
         # An abandoned attempt is a failure only once the evidence has pinned it on the proxy.
-        if outcome.sign is not Sign.OVERDUE or lease.is_probe:
+        if outcome.sign is not Sign.OVERDUE:
             self._classified(lease, outcome)
 
-        if verdict is Verdict.WITHHOLD:
+        self.ledger.enter(lease, size=size, cost=cost)
+        if outcome.sign is not Sign.SERVED or not is_work:
+            self.ledger.enter(lease, wasted=cost)
+        elif verdict is Verdict.WITHHOLD:
             self._withheld[lease.page] = lease, status
-            self.ledger.enter(lease, size=size, cost=cost)
-        elif outcome.sign is Sign.SERVED and is_work:
-            self.ledger.enter(lease, size=size, cost=cost, pages=self._served(lease, status))
         else:
-            self.ledger.enter(lease, size=size, cost=cost, wasted=cost)
-            if outcome.sign is Sign.SERVED:
-                self._served(lease, status)
-            elif self.tally and outcome.cause:
-                self.tally.faults.failed(lease, outcome)
+            self._settled(lease, status, verdict)
 
     def blocked(self, lease: Lease, outcome: Outcome, status: int) -> None:
         """A callback has found that what passed for a page was none."""
@@ -97,11 +96,13 @@ class Telemetry:
         self.count(f"gave_up/{why.reason.value}")
         self._log.losses.add(page, why)
 
-    def _served(self, lease: Lease, status: int) -> bool:
-        """Returns whether it is a good page."""
-        if (is_page := _is_page(lease, status)) and self.tally:
-            self.tally.faults.served(lease)
-        return is_page
+    def _settled(self, lease: Lease, status: int, verdict: Verdict | GiveUp) -> None:
+        if verdict is not Verdict.DELIVER:
+            self._retract(lease, pages=0)
+        elif _is_page(lease, status):
+            self.ledger.enter(lease, pages=1)
+            if self.tally:
+                self.tally.served(lease)
 
     def _classified(self, lease: Lease, outcome: Outcome) -> None:
         if outcome.cause:
@@ -110,11 +111,12 @@ class Telemetry:
             self.tally.classified(lease, outcome)
 
     def _judged(self, event: Judged) -> None:
-        lease, status = self._withheld.pop(event.page)
-        if event.verdict is Verdict.DELIVER:
-            self.ledger.enter(lease, pages=self._served(lease, status))
-        else:
-            self._retract(lease, pages=0)
+        if withheld := self._withheld.pop(event.page, None):
+            self._settled(*withheld, event.verdict)
+
+    def _false_page(self, event: FalsePage) -> None:
+        self.count("false_pages")
+        self._log.false_page(event)
 
     def _retract(self, lease: Lease, pages: int) -> None:
         self.ledger.enter(lease, pages=-pages, wasted=_cost(lease))
@@ -122,8 +124,8 @@ class Telemetry:
             self.tally.retract(lease)
 
     def _blamed(self, event: Blamed) -> None:
-        if event.outcome.sign is Sign.OVERDUE and not event.lease.is_probe:
-            self._classified(event.lease, event.outcome)
+        if event.outcome.sign is Sign.OVERDUE:
+            self.count(f"failures/{event.outcome.cause}")
 
     def _changed(self, change: Changed) -> None:
         transition = change.transition

@@ -13,7 +13,7 @@ from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
 
 from ..core.outcome import Outcome, Reach, Sign
-from ..core.pool import FIRST_REVIEW, Lease, Progress, Purpose
+from ..core.pool import FIRST_REVIEW, Lease, Progress, Purpose, Watch
 from ..handlers.base import Handler
 from ..handlers.transfer import Transfer
 from .clock import Clock, Timer
@@ -21,7 +21,7 @@ from .clock import Clock, Timer
 CLOSING_GRACE = 1.0  # how long a silent download may hold up a crawl that is closing
 INTERRUPTED = Outcome(Sign.NOTHING, evidence="the spider is closing", reach=Reach.SITE)
 
-Review = Callable[[Lease, Progress, float], Outcome | float]
+Review = Callable[[Lease, Watch, Progress, float], Outcome | float]
 
 
 class Download:
@@ -30,6 +30,7 @@ class Download:
     cancel: Callable[[], object]
     timer: Timer | None = None
     cut_for: Outcome | None = None
+    watch: Watch | None = None
 
     def __init__(
         self,
@@ -46,9 +47,7 @@ class Download:
         transfer = self.transfer = Transfer(request, endpoint, lease.timeout, now, now())
         transfer.session = page.session
         # A gateway can give each plain request a new exit, but a tunnel keeps the one that it has.
-        new_exit = (
-            endpoint.rotating and page.session is None and (transfer.tunnelled or page.attempts)
-        )
+        new_exit = endpoint.rotating and page.session is None and (transfer.tunnelled or page.tried)
         transfer.new_connection = bool(new_exit or lease.is_probe)
         transfer.is_paced = bool(page.policy.route_delay or endpoint.max_rate)
 
@@ -125,7 +124,8 @@ class Watchdog:
         else:
             headers_after = None if headers_at is None else headers_at - transfer.started
             progress = Progress(now - transfer.started, headers_after, transfer.body_bytes)
-            result = download.review(download.lease, progress, now)
+            download.watch = download.watch or Watch()
+            result = download.review(download.lease, download.watch, progress, now)
         if self._closing_at and headers_at is None and download.can_be_put_off:
             left = self._closing_at - now
             if not isinstance(result, Outcome):

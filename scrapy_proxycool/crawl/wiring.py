@@ -22,6 +22,7 @@ from ..core.pool import Pool
 from ..core.states import UNLIMITED, State
 from ..core.values import ConfigError, located
 from ..stores import open_store
+from .answers import AnswerReader
 from .checking import CheckDeadline, is_check
 from .clock import Clock, ReactorClock
 from .departures import Departures
@@ -70,13 +71,14 @@ class Runtime:
         self.classifier = Classifier(crawler, config.hooks)
         self.robots = RobotsGuard(crawler)
         records = Records()
-        self.reader = PageReader(crawler.settings, config, records)
+        self.reader = PageReader(crawler, config, records)
         self.parking = Parking(crawler, driver, self.reader, records, telemetry)
         self.retries = Retries(crawler, pool, records, self.classifier, self.robots, telemetry)
         self._watchdog = Watchdog(crawler, driver.clock)
         transport = Transport(self._watchdog, self.classifier)
+        answers = AnswerReader(crawler, self.classifier)
         self.departures = Departures(
-            crawler, driver, config.handlers, transport, telemetry, self.sync, self.check
+            crawler, driver, config.handlers, transport, answers, telemetry, self.sync, self.check
         )
         self._reloader: Reloader | None = None
 

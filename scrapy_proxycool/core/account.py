@@ -1,0 +1,167 @@
+"""What becomes of the page? How many witnesses it needs, and what those that it has amount to.
+
+Everything here is derived from the page's doubts and its site's tallies, and changes nothing.
+"""
+
+from __future__ import annotations
+
+import math
+
+from .content import Look
+from .events import GiveUp, Reason, Verdict
+from .evidence import Case
+from .outcome import ERROR_STATUSES, Reach, Sign
+from .page import Doubt, Page, Purpose
+from .policy import Policy
+
+FALSE_LOSS = 1e-4  # of the pages that are given up, the share that may have been merely unlucky
+MOST_WITNESSES = 30
+USUAL_ATTEMPTS = Policy().max_attempts
+# For an answer that is new to its site: through routes that work, and through unknown ones.
+WITNESSES = {Look.RICH: 1, Look.PLAIN: 2, Look.THIN: 4}
+FIRST_WITNESSES = {Look.RICH: 1, Look.PLAIN: 3, Look.THIN: 9}
+MANY_EXITS = 20  # that must refuse a page, while most of the list may be banned
+OTHER_EXITS_WAIT = 60.0  # seconds, for those that are cooling
+# Even with no time to wait, a page may pass over a few proxies that fail at once.
+MIN_FREE_SECONDS = 1.0
+
+
+def witnesses_needed(doubt: Doubt, page: Page, case: Case) -> int:
+    """How many sound routes must end the page's attempt this way before that is its own."""
+    policy, tally = page.policy, case.tally(doubt.kind)
+    if doubt.outcome.sign in ERROR_STATUSES and not page.is_robots:
+        least = min(page.error_attempts, policy.max_attempts)
+    elif not doubt.is_answer:
+        is_familiar = (
+            tally.stood >= policy.failure_threshold and "max_attempts" not in policy.stated
+        )
+        least = policy.failure_threshold if is_familiar else policy.max_attempts
+    elif tally.is_discredited:
+        least = policy.max_attempts
+    else:
+        least = max(1, math.ceil(first_witnesses(doubt) - tally.stood))
+    if not tally.strays or policy.max_attempts < USUAL_ATTEMPTS:  # lowered, to give up sooner
+        return least
+    # Too low an estimate loses pages, so it leans high.
+    strays = tally.strays + math.sqrt(tally.strays)
+    by_chance = strays / (strays + case.pages + 1)
+    truly = (tally.stood + 0.01) / (tally.stood + case.pages + 1)
+    return max(least, min(math.ceil(math.log(FALSE_LOSS * truly, by_chance)), MOST_WITNESSES))
+
+
+def first_witnesses(doubt: Doubt) -> int:
+    """For the first answer of its kind."""
+    lease = doubt.lease
+    look = lease.sighting.content.look if lease.sighting else Look.PLAIN
+    if lease.site.has_pages:
+        return WITNESSES[look]
+    if lease.proxy.has_served:  # at other sites, so that only a lack of text raises the doubt
+        return WITNESSES[look] if look is Look.THIN else 1
+    return FIRST_WITNESSES[look]
+
+
+def witnesses_of(held: Doubt) -> list[Doubt]:
+    """The attempts that got the same answer, and for a page the copies that got no better one."""
+    is_page = held.lease.answer is not None and held.lease.answer.status < 400
+    return [
+        each
+        for each in held.lease.page.doubts
+        if each.lease.url == held.lease.url
+        and not each.is_cleared
+        and (each.kind == held.kind or (is_page and each.lease.page.purpose is Purpose.WITNESS))
+    ]
+
+
+def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:
+    """A retry, if the answer is likely false. None if it is worth withholding."""
+    page, tally = doubt.lease.page, case.tally(doubt.kind)
+    if doubt.is_cleared and tally.overturned:
+        return obstacle(page) or Verdict.RETRY
+    if tally.is_discredited and len(witnesses_of(doubt)) < witnesses_needed(doubt, page, case):
+        why = obstacle(page)
+        # A status may still be its own, which its route will show.
+        return (why if doubt.lease.sighting else None) if why else Verdict.RETRY
+    return None
+
+
+def of_failure(page: Page, case: Case, now: float) -> Verdict | GiveUp:
+    """WITHHOLD while it has failed often enough, but its routes have yet to be shown sound."""
+    if why := obstacle(page):
+        return why
+    if _weight(page, case) < 1 or awaits_exits_until(page) > now:
+        return Verdict.RETRY
+    if any(each.is_open for each in page.standing_doubts):
+        return Verdict.WITHHOLD
+    return exhausted(page)
+
+
+def _weight(page: Page, case: Case) -> float:
+    """The page's failures, each as its part of the witnesses for its kind."""
+    failures = [each for each in page.standing_doubts if not each.is_answer]
+    earlier = sum(each.charged for each in page.earlier) / page.policy.max_attempts
+    return round(earlier + sum(1 / witnesses_needed(each, page, case) for each in failures), 6)
+
+
+def awaits_exits_until(page: Page) -> float:
+    """For a while, a page is not given up on the word of too few addresses."""
+    policy, doubts = page.policy, page.standing_doubts
+    if not doubts or doubts[-1].lease.is_pinned or policy.max_attempts < USUAL_ATTEMPTS:
+        return -math.inf
+    last = doubts[-1]
+    has_sound_exit = any(each.lease.proxy.has_served for each in doubts) and not page.is_robots
+    wanted = MANY_EXITS if last.outcome.sign is Sign.REFUSED and not has_sound_exit else 2
+    if len({each.lease.exit for each in doubts}) >= min(wanted, last.lease.rings.size):
+        return -math.inf
+    return doubts[0].raised_at + min(OTHER_EXITS_WAIT, policy.max_wait / 2)
+
+
+def has_heard_enough(page: Page, case: Case) -> bool:
+    """Whether only another exit could still change its fate."""
+    return _weight(page, case) >= 1
+
+
+def not_before(doubt: Doubt, case: Case) -> float:
+    """When the page may go again. With no control, only time can rule out an outage."""
+    page, site = doubt.lease.page, doubt.lease.site
+    doubts, policy = page.standing_doubts, page.policy.for_cause(doubt.outcome.cause)
+    is_uncompared = doubts and site.has_pages and site.last_served < doubts[0].lease.serial
+    if is_uncompared and not site.control and not doubt.is_cleared and len(doubts) > 1:
+        if _weight(page, case) + 1 / witnesses_needed(doubt, page, case) >= 1:
+            return doubt.raised_at + max(told_to_wait(doubt), min(policy.cooldown, policy.max_wait))
+    return doubt.raised_at + told_to_wait(doubt)
+
+
+def told_to_wait(doubt: Doubt) -> float:
+    """The seconds of a Retry-After that are the page's own, and not just its route's."""
+    lease, outcome = doubt.lease, doubt.outcome
+    if not outcome.retry_after:
+        return 0.0
+    if outcome.sign is Sign.THROTTLED and not lease.endpoint.rotating:
+        told = [each for each in lease.page.doubts if each.outcome.retry_after]
+        if len(told) < 2 or not told[-2].lease.serial < lease.site.last_served:
+            return 0.0
+    return min(outcome.retry_after, lease.page.policy.max_retry_after)
+
+
+def obstacle(page: Page) -> GiveUp | None:
+    """Why the page may not be sent again, whoever was at fault."""
+    policy = page.policy
+    last = next((each.outcome for each in reversed(page.doubts) if each.lease.page is page), None)
+    if not page.may_retry:
+        return GiveUp(Reason.ATTEMPTS, "dont_retry is set")
+    if (not last or last.reach is Reach.SITE) and not page.repeatable:
+        message = "the request may have been delivered; set retry_unsafe to send it again"
+        return GiveUp(Reason.ATTEMPTS, message)
+    if page.held_for > policy.max_wait:
+        return GiveUp(Reason.WAIT, f"it was told to wait for over max_wait ({policy.max_wait:g}s)")
+    # After a cut it gets one more attempt, which has no short deadline.
+    was_cut = last and last.sign is Sign.OVERDUE
+    if page.spent > max(policy.max_wait, MIN_FREE_SECONDS) and not was_cut:
+        return GiveUp(Reason.WAIT, f"max_wait ({policy.max_wait:g}s) is spent")
+    return None
+
+
+def exhausted(page: Page) -> GiveUp:
+    if page.charged >= page.policy.max_attempts:
+        return GiveUp(Reason.ATTEMPTS, f"max_attempts ({page.policy.max_attempts}) is spent")
+    return GiveUp(Reason.ATTEMPTS, "it fails through proxies that get the site's other pages")

@@ -1,0 +1,421 @@
+"""Who is at fault? A doubt waits on its route, and the route's next answers settle it.
+
+1. The route's next ordinary page charges the doubt to its page. A run of doubts from fresh pages,
+   too long for the site's chance, cools the route and clears them, once one of those pages is known
+   to be good: it was served after all, or it is a control.
+2. The same run, across routes, counts against the site. It counts against the endpoint where that
+   has no other site to speak for it, and what only a proxy can cause counts against it alone.
+3. Each site tallies how often each kind of doubt stood, and how often it was overturned.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+
+from .breakers import Breakers
+from .events import Blamed, PoolEvent
+from .outcome import ANSWERED, SILENT, Sign, Suspect
+from .page import Doubt, Lease, Purpose
+from .records import Breaker, Proxy, Site
+from .states import Cause, State
+
+PAGE, ROUTE, ENDPOINT, SITE = Suspect.PAGE, Suspect.ROUTE, Suspect.ENDPOINT, Suspect.SITE
+
+CLEAR = 0.1  # where chance fails more pages than this, it takes a longer run to convict
+GATEWAY_CHANCE = 0.55  # one failure behind a gateway is one bad exit among many
+MOST_CHANCE = 0.85
+CHANCE_MEMORY = 32  # attempts
+TALLY_MEMORY = 200  # pages, after which every count is halved
+HEARSAY = 8  # endpoints that have brought no answer, to say as much of a site as one that has
+ALIBI_SECONDS = 60.0  # how long an answer from another site speaks for an endpoint
+REMEMBERED = 128  # the bound on each run, and on a site's tallies
+
+
+@dataclass(slots=True)
+class Tally:
+    """What became of one kind of doubt at one site."""
+
+    stood: float = 0.0
+    overturned: float = 0.0
+    strays: float = 0.0  # of those, the ones for which no route was to blame
+
+    @property
+    def is_discredited(self) -> bool:
+        return self.overturned > self.stood
+
+
+_NOTHING_YET = Tally()
+
+
+class Case:
+    """The evidence at one site."""
+
+    __slots__ = ("awaited", "chance", "is_in_question", "pages", "run", "runs", "tallies")
+
+    def __init__(self) -> None:
+        self.runs: dict[Proxy, list[Doubt]] = {}  # on each route, since its last ordinary page
+        self.run: list[Doubt] = []  # against the site, since its last ordinary page
+        self.is_in_question = False  # that run is too long, and new work waits for a verdict
+        self.awaited: list[Proxy] = []  # routes whose next page would settle one that waits
+        self.chance = 0.0  # how often a sound route fails a fresh page
+        self.pages = 0.0
+        self.tallies: dict[Hashable, Tally] = {}
+
+    def tally(self, kind: Hashable) -> Tally:
+        return self.tallies.get(kind, _NOTHING_YET)
+
+    def run_needed(self, doubt: Doubt) -> int:
+        """How many such doubts in a row are too many for chance."""
+        lease, outcome = doubt.lease, doubt.outcome
+        chance = min(max(self.chance, CLEAR), MOST_CHANCE)
+        if lease.endpoint.rotating and PAGE in outcome.suspects:
+            chance = max(chance, GATEWAY_CHANCE)
+        threshold = lease.page.policy.for_cause(outcome.cause).failure_threshold
+        return min(round(threshold * math.log(CLEAR) / math.log(chance)), REMEMBERED)
+
+    def is_full(self, proxy: Proxy) -> bool:
+        """Whether the route's run lacks only its proof, so that it should get no more work."""
+        run = self.runs.get(proxy)
+        return run is not None and _length(run) >= self.run_needed(run[-1])
+
+
+class Evidence:
+    def __init__(self, breakers: Breakers, events: list[PoolEvent]) -> None:
+        self._breakers, self._events = breakers, events
+        self._cases: dict[Site, Case] = {}
+        self._runs: dict[Proxy, list[Doubt]] = {}  # against each endpoint, since its last answer
+
+    def case(self, site: Site) -> Case:
+        return self._cases.get(site) or self._cases.setdefault(site, Case())
+
+    def forget(self, site: Site) -> None:
+        self._cases.pop(site, None)
+
+    def await_routes(self, site: Site, proxies: Iterable[Proxy]) -> None:
+        self.case(site).awaited = list(dict.fromkeys(proxies))
+
+    def is_damning(self, doubt: Doubt) -> bool:
+        """Whether it is surely not the page that was asked for."""
+        return not doubt.is_answer or self.case(doubt.lease.site).tally(doubt.kind).is_discredited
+
+    # Ordinary answers
+
+    def answered(self, lease: Lease) -> None:
+        if self._runs:
+            _take_earlier(self._runs, lease)
+
+    def served(self, lease: Lease) -> None:
+        case = self.case(lease.site)
+        case.chance -= case.chance / CHANCE_MEMORY
+        case.pages += 1
+        if case.pages >= 2 * TALLY_MEMORY:
+            self._fade(case)
+        if lease.is_stale:
+            return
+        if case.runs:
+            lease.vouched_for = _take_earlier(case.runs, lease)
+            for doubt in lease.vouched_for:
+                self.charge(doubt)
+        if case.run or lease.site.is_failing:
+            self.dismiss(lease.site)
+
+    def charge(self, doubt: Doubt) -> None:
+        """Its route works, or nothing will show otherwise."""
+        case = self.case(doubt.lease.site)
+        _discard(case.runs, doubt)
+        if doubt.is_open:
+            doubt.is_charged = True
+            case.chance += doubt.is_fresh * (1 - case.chance) / CHANCE_MEMORY
+
+    def dismiss(self, site: Site) -> None:
+        """Drop the case against the site."""
+        case = self.case(site)
+        case.run, case.is_in_question, site.is_failing = [], False, False
+
+    # Doubts
+
+    def retract(self, lease: Lease) -> None:
+        """What passed for an ordinary page was none, so it settled nothing."""
+        doubts, lease.vouched_for = lease.vouched_for, []
+        for doubt in doubts:
+            doubt.is_charged = False
+            _append(self.case(lease.site).runs, doubt)
+
+    def enter(self, doubt: Doubt, now: float, *, is_excused: bool, is_late: bool) -> None:
+        """`is_excused`: our own speed explains it. `is_late`: it had passed for a page."""
+        lease, outcome = doubt.lease, doubt.outcome
+        page, site, proxy, suspects = lease.page, lease.site, lease.proxy, outcome.suspects
+        case, is_stale = self.case(site), lease.is_stale
+        is_told = outcome.sign is Sign.THROTTLED and bool(outcome.retry_after)
+        is_overdue = outcome.sign is Sign.OVERDUE
+        doubt.is_fresh = _is_fresh(doubt) and not is_overdue
+        doubt.is_proven = (
+            PAGE not in suspects
+            or (lease.is_test and self.is_damning(doubt))
+            or page.purpose is Purpose.CONTROL
+            or (site.is_failing and self.is_damning(doubt) and not is_overdue)
+        )
+        is_free = is_excused or is_stale or is_overdue or not proxy.is_credible
+        doubt.is_cleared = doubt.is_proven or is_free
+        page.doubts.append(doubt)
+
+        if is_told and not lease.endpoint.rotating:
+            self._cool(self._breakers.route_of(lease), doubt, "it was told when to come back", now)
+            self._breakers.postpone(lease, outcome, now)
+        if self._fails_probe(doubt, now) or is_excused:
+            return
+        if is_stale and not is_told:
+            return
+        if outcome.sign is Sign.BROKEN and not proxy.is_credible:
+            self._cool(proxy, doubt, "it has brought no answer yet", now)
+            return
+        if ENDPOINT in suspects and lease.serial > proxy.answered:
+            _append(self._runs, doubt)
+        if site.servers.get(proxy, 0) > lease.serial and not is_late:
+            self.charge(doubt)  # the route has served a later request already
+        elif ROUTE in suspects and not lease.is_stale:
+            _append(case.runs, doubt)
+        self._accuse_site(doubt, now)
+        self._weigh(doubt, now)
+
+    def _fails_probe(self, doubt: Doubt, now: float) -> bool:
+        lease, outcome = doubt.lease, doubt.outcome
+        due = [each for each in lease.probed if lease.is_current(each)]
+        due = [each for each in due if each.state is State.PROBE_ALLOWED]
+        if lease.site in due and outcome.sign in ANSWERED and SITE not in outcome.suspects:
+            self._breakers.reward(lease, lease.site)
+        failed = [each for each in due if each.suspect in outcome.suspects]
+        if not (failed and self.is_damning(doubt)):
+            return False
+        if lease.site in failed and not lease.proxy.is_credible and lease.site.servers:
+            failed.remove(lease.site)  # that says more of the endpoint
+        for breaker in failed:
+            self._cool(breaker, doubt, "that was its probe", now)
+        return bool(failed)
+
+    def _accuse_site(self, doubt: Doubt, now: float) -> None:
+        lease, outcome = doubt.lease, doubt.outcome
+        site, case = lease.site, self.case(lease.site)
+        if PAGE not in outcome.suspects or outcome.sign in (Sign.UNUSUAL, Sign.OVERDUE):
+            return
+        if lease.is_test or lease.serial < site.last_served or not lease.is_current(site):
+            return
+        # With nothing to compare it to, a single page can show that a site is down.
+        is_first = not site.has_pages and SITE in outcome.suspects
+        is_first &= outcome.sign not in (Sign.PAGE_ERROR, Sign.UNFAMILIAR)
+        if not (doubt.is_fresh or doubt.is_proven or is_first):
+            return
+        case.run = [*case.run[-REMEMBERED:], doubt]
+        if site.is_failing:
+            self._blame_beyond_the_page(doubt, now)
+        elif self._is_widespread(case.run, case.run_needed(doubt)):
+            case.is_in_question = True
+            is_told = all(each.outcome.retry_after for each in case.run)
+            if is_told or lease.page.purpose is Purpose.CONTROL:
+                self.convict_site(site, now)
+
+    def _is_widespread(self, run: list[Doubt], needed: int) -> bool:
+        """Whether so many doubts have come, through enough routes to speak for the site."""
+        lease = run[-1].lease
+        weights = {each.lease.proxy: each.lease.proxy.is_credible or 1 / HEARSAY for each in run}
+        others = lease.rings.in_service - len(lease.site.closed_routes | {e.label for e in weights})
+        is_wide = sum(weights.values()) >= lease.page.policy.failure_threshold or others <= 0
+        return is_wide and len(run) >= needed
+
+    # Verdicts
+
+    def convict_site(self, site: Site, now: float) -> None:
+        """The pages are ruled out as the cause of the site's run."""
+        case = self.case(site)
+        case.is_in_question, site.is_failing = False, True
+        for doubt in case.run:
+            self._clear(doubt)
+            if doubt.lease.is_current(site):
+                self._blame_beyond_the_page(doubt, now)
+
+    def _blame_beyond_the_page(self, doubt: Doubt, now: float) -> None:
+        lease, run = doubt.lease, self.case(doubt.lease.site).run
+        against_site = [each for each in run if _speaks_of_site(each)]
+        if not _speaks_of_site(doubt):
+            self.convict_route(doubt, "every page fails too", now)
+        elif self._is_widespread(against_site, 1):
+            count = len({each.lease.proxy for each in against_site})
+            who = "the only proxy in service" if count == 1 else f"{count} proxies"
+            self._cool(lease.site, doubt, f"through {who}, with no success since", now)
+
+    def convict_route(self, doubt: Doubt, why: str, now: float) -> None:
+        """Cool the doubt's route, or its endpoint if that explains it as well."""
+        lease = doubt.lease
+        culprit = lease.proxy if self._is_endpoints(doubt) else self._breakers.route_of(lease)
+        self._cool(culprit, doubt, why, now)
+
+    def _is_endpoints(self, doubt: Doubt) -> bool:
+        lease, outcome = doubt.lease, doubt.outcome
+        if ENDPOINT not in outcome.suspects or ROUTE not in outcome.suspects:
+            return ENDPOINT in outcome.suspects
+        if any(each.lease.site is not lease.site for each in self._runs.get(lease.proxy, ())):
+            return True
+        names_site = outcome.cause is Cause.DESTINATION_HTTP or outcome.sign is Sign.DENIED
+        return not (names_site or _has_alibi(lease))
+
+    def _weigh(self, doubt: Doubt, now: float) -> None:
+        """Convict if the run that holds the doubt is long enough, and has a good page in it."""
+        lease, case = doubt.lease, self.case(doubt.lease.site)
+        proxy, site = lease.proxy, lease.site
+        if self._is_endpoints(doubt):
+            run, where, has_worked = self._runs.get(proxy, []), "", proxy.is_credible
+        else:
+            run, where = case.runs.get(proxy, []), " at this site"
+            has_worked = proxy.endpoint.rotating or site.has_served_through(proxy)
+        proof = next((each for each in reversed(run) if each.is_proven), None)
+        if proof is None or doubt not in run:
+            return
+        why = _why_proven(proof)
+        if (length := _length(run)) >= case.run_needed(doubt):
+            self.convict_route(doubt, f"{length} in a row{where}, and {why}", now)
+        elif not has_worked:
+            self.convict_route(doubt, f"it has yet to work{where}, and {why}", now)
+
+    def _cool(self, breaker: Breaker, doubt: Doubt, why: str, now: float) -> None:
+        """The pages that it failed are cleared, and go again for free."""
+        lease, outcome = doubt.lease, doubt.outcome
+        self._clear(doubt)
+        if not lease.is_current(breaker):
+            return
+        runs = self.case(lease.site).runs
+        if breaker is lease.site:
+            cleared = [each for run in runs.values() for each in run]
+        else:
+            cleared = [*runs.get(lease.proxy, ())]
+        if breaker is lease.proxy:
+            cleared += self._runs.pop(lease.proxy, ())
+            if outcome.cause is Cause.DESTINATION_HTTP:  # it was not the site's doing
+                outcome = replace(outcome, cause=Cause.CONNECTION)
+        for each in cleared:
+            self._clear(each)
+        self._breakers.cool(
+            breaker, replace(outcome, evidence=f"{outcome.evidence}; {why}"), lease, now
+        )
+
+    def _clear(self, doubt: Doubt) -> None:
+        case = self.case(doubt.lease.site)
+        _discard(case.runs, doubt)
+        if doubt.is_stray:
+            tally = self._tally(doubt)
+            tally.strays = max(0.0, tally.strays - 1)
+        doubt.is_cleared, doubt.is_charged, doubt.is_stray = True, False, False
+
+    # The end of a page
+
+    def overturn(self, doubt: Doubt, success: Lease, now: float) -> bool:
+        """Its page was served after all. Returns whether that counts against its route."""
+        lease, outcome = doubt.lease, doubt.outcome
+        if outcome.sign is Sign.OVERDUE and success.elapsed > lease.elapsed / 2:
+            self.withdraw(doubt)  # the page is slow
+            return False
+        self.discredit(doubt)
+        doubt.is_stray = not doubt.is_cleared
+        self._tally(doubt).strays += doubt.is_stray
+        if success.exit == lease.exit or outcome.sign in (Sign.NOTHING, Sign.PROXY_BUSY):
+            return False
+        # Only one that stayed in service meanwhile shows that there was no outage.
+        witnesses = (success.proxy, success.site, success.route)
+        is_fair = all(each.down_since < lease.started for each in witnesses if each)
+        if is_fair and outcome.sign is not Sign.THROTTLED:
+            key = lease.proxy.label, None if self._is_endpoints(doubt) else lease.site.site
+            self._events.append(Blamed(key, outcome, lease.proxy.last_served > lease.serial))
+        if not doubt.is_proven:
+            doubt.is_proven = True
+            self._weigh(doubt, now)
+        return is_fair
+
+    def discredit(self, doubt: Doubt) -> None:
+        self._tally(doubt).overturned += 1
+
+    def stand(self, doubt: Doubt) -> None:
+        """The answer is the page's own."""
+        self._tally(doubt).stood += 1
+        self.withdraw(doubt)
+
+    def withdraw(self, doubt: Doubt) -> None:
+        """It says nothing of the way that it went."""
+        case = self.case(doubt.lease.site)
+        _discard(case.runs, doubt)
+        _discard(self._runs, doubt)
+        if doubt in case.run and not doubt.lease.site.is_failing:
+            case.run.remove(doubt)
+            case.is_in_question &= bool(case.run)
+
+    def _tally(self, doubt: Doubt) -> Tally:
+        tallies = self.case(doubt.lease.site).tallies
+        tally = tallies[doubt.kind] = tallies.pop(doubt.kind, Tally())
+        if len(tallies) > REMEMBERED:
+            del tallies[next(iter(tallies))]
+        return tally
+
+    def _fade(self, case: Case) -> None:
+        """No verdict lasts for ever."""
+        case.pages /= 2
+        for tally in case.tallies.values():
+            tally.stood /= 2
+            tally.overturned //= 2
+            tally.strays //= 2
+
+
+def _is_fresh(doubt: Doubt) -> bool:
+    """Whether it says something new of its route, rather than the same again of its page."""
+    lease, page = doubt.lease, doubt.lease.page
+    if page.purpose is not Purpose.WORK or (page.redirected_by and doubt.outcome.is_refusal):
+        return False
+    if doubt.outcome.sign in (Sign.PAGE_ERROR, Sign.UNFAMILIAR) and not lease.site.has_pages:
+        return False  # the site's pages may all be like this one
+    # A page that can take no other route must speak for others, if its session is ever to move.
+    moves = page.policy.session_failover == "move" and doubt.outcome.sign is Sign.REFUSED
+    if lease.is_pinned and (moves or ENDPOINT in doubt.outcome.suspects):
+        return True
+    return not page.standing_doubts
+
+
+def _speaks_of_site(doubt: Doubt) -> bool:
+    """Silence counts against a site only from an endpoint that other sites still answer."""
+    outcome = doubt.outcome
+    return SITE in outcome.suspects and (outcome.sign not in SILENT or _has_alibi(doubt.lease))
+
+
+def _has_alibi(lease: Lease) -> bool:
+    return lease.proxy.answered_elsewhere_at(lease.site.site) > lease.started - ALIBI_SECONDS
+
+
+def _why_proven(doubt: Doubt) -> str:
+    if PAGE not in doubt.outcome.suspects:
+        return "only the proxy can cause that"
+    if doubt.lease.is_test:
+        return "it was a test of its tier"
+    is_control = doubt.lease.page.purpose is Purpose.CONTROL or doubt.lease.site.is_failing
+    return "a page that was just served fails too" if is_control else "another proxy got the page"
+
+
+def _length(run: list[Doubt]) -> int:
+    return sum(each.is_fresh or each.is_proven for each in run)
+
+
+def _append(runs: dict[Proxy, list[Doubt]], doubt: Doubt) -> None:
+    proxy = doubt.lease.proxy
+    runs[proxy] = [*runs.get(proxy, [])[-REMEMBERED:], doubt]
+
+
+def _discard(runs: dict[Proxy, list[Doubt]], doubt: Doubt) -> None:
+    if doubt in (run := runs.get(doubt.lease.proxy, [])):
+        run.remove(doubt)
+        if not run:
+            del runs[doubt.lease.proxy]
+
+
+def _take_earlier(runs: dict[Proxy, list[Doubt]], lease: Lease) -> list[Doubt]:
+    """End the run of the lease's endpoint, as far as it was sent before the lease."""
+    run = runs.pop(lease.proxy, [])
+    if later := [each for each in run if each.lease.serial > lease.serial]:
+        runs[lease.proxy] = later
+    return [each for each in run if each not in later]

@@ -1,1 +1,0 @@
-"""Who is at fault, and what is out of service."""

@@ -1,0 +1,284 @@
+"""Pages whose results are withheld until their doubts are settled, and how each one ends."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+from . import account
+from .content import Look
+from .controls import Need
+from .events import GiveUp, Judged, PoolEvent, Verdict
+from .outcome import Sign
+from .page import Doubt, Lease, Page, Purpose
+from .records import Site
+from .results import Results
+from .waiting.dispatch import Dispatch
+
+SPARE_COPIES = 8  # for those that fail on the way
+
+
+@dataclass(slots=True, eq=False)
+class Inquiry:
+    lease: Lease  # whose result is withheld
+    doubt: Doubt  # about that, or about the redirect that led to it
+    copies: int = 0
+    copies_out: int = 0
+    has_better: bool = False  # a copy got an answer that is likelier to be true
+    is_same_page: bool = False  # a copy got the same words in a trusted shape
+    was_controlled: bool = False  # and the control showed nothing
+    awaits: tuple[Doubt, ...] = ()  # those that their routes have yet to settle
+    until: float | None = None  # or else the time that it waits for
+
+
+class Inquiries:
+    def __init__(self, dispatch: Dispatch, results: Results, events: list[PoolEvent]) -> None:
+        self._dispatch, self._results, self._events = dispatch, results, events
+        self._evidence, self._controls = dispatch.evidence, dispatch.controls
+        self.by_site: dict[Site, dict[Page, Inquiry]] = {}
+        self._subjects: dict[Page, Inquiry] = {}  # of the copies that are out
+
+    def open(self, doubt: Doubt, now: float) -> Verdict | GiveUp:
+        """After WITHHOLD, a `Judged` event will follow."""
+        page = doubt.lease.page
+        page.held_for += account.told_to_wait(doubt)
+        inquiry = Inquiry(doubt.lease, self.trace_back(doubt, now))
+        self._file(inquiry)
+        return self._step(inquiry, set(), now)
+
+    def review(self, site: Site, now: float) -> None:
+        has_changed = site in self.by_site
+        while has_changed:  # one page that is accepted may show others to be ordinary
+            has_changed = False
+            leading: set[Hashable] = set()
+            for inquiry in list(self.by_site.get(site, {}).values()):
+                if (verdict := self._step(inquiry, leading, now)) is not Verdict.WITHHOLD:
+                    self._events.append(Judged(inquiry.lease.page, verdict))
+                    has_changed |= verdict is Verdict.DELIVER
+
+    def trace_back(self, doubt: Doubt, now: float) -> Doubt:
+        """A refusal at the end of a redirect is laid on the redirect, once it has come again."""
+        page, outcome = doubt.lease.page, doubt.outcome
+        origin = page.redirected_by
+        if not (
+            origin and origin.answer and outcome.is_refusal and self._evidence.is_damning(doubt)
+        ):
+            return doubt
+        refusals = [e for e in page.doubts if e.lease.url == page.url and e.outcome.is_refusal]
+        is_known = self._evidence.case(origin.site).tally(origin.answer.target).overturned
+        if len(refusals) < page.policy.failure_threshold and not (is_known or outcome.is_reported):
+            return doubt
+        for each in refusals:
+            self._evidence.withdraw(each)
+        page.url, page.redirects = origin.url, []
+        refusal = replace(outcome, sign=Sign.REFUSED, retry_after=None)
+        self._results.doubted(
+            traced := Doubt(origin, refusal, origin.answer.target, now), now, is_late=True
+        )
+        return traced
+
+    # One step towards the verdict
+
+    def _step(self, inquiry: Inquiry, leading: set[Hashable], now: float) -> Verdict | GiveUp:
+        """`leading`: the kinds of answer for which another page is finding witnesses already."""
+        inquiry.awaits, inquiry.until = (), None
+        if inquiry.doubt.is_answer:
+            verdict = self._of_answer(inquiry, leading, now)
+        else:
+            verdict = self._of_failure(inquiry, now)
+        if verdict is Verdict.DELIVER and self._doubts_redirect(inquiry, now):
+            return self._step(inquiry, leading, now)
+        return verdict if verdict is Verdict.WITHHOLD else self._close(inquiry, verdict, now)
+
+    def _of_failure(self, inquiry: Inquiry, now: float) -> Verdict | GiveUp:
+        doubt, page = inquiry.doubt, inquiry.lease.page
+        case = self._evidence.case(doubt.lease.site)
+        verdict = account.of_failure(page, case, now)
+        if self._controls.is_closing:
+            return Verdict.RETRY if verdict is Verdict.WITHHOLD else verdict
+        if verdict is Verdict.WITHHOLD:
+            inquiry.awaits = tuple(each for each in page.standing_doubts if each.is_open)
+        elif verdict is Verdict.RETRY and (until := account.not_before(doubt, case)) > now:
+            inquiry.until = until
+            return Verdict.WITHHOLD
+        elif verdict is Verdict.RETRY and account.has_heard_enough(page, case):
+            page.barred = frozenset(each.lease.proxy.label for each in page.standing_doubts)
+            page.barred_until = account.awaits_exits_until(page)
+        return verdict
+
+    def _of_answer(self, inquiry: Inquiry, leading: set[Hashable], now: float) -> Verdict | GiveUp:
+        doubt, lease = inquiry.doubt, inquiry.doubt.lease
+        case = self._evidence.case(lease.site)
+        if inquiry.is_same_page or self._results.is_ordinary(lease):
+            return Verdict.DELIVER
+        if inquiry.has_better or self._has_ordinary_copy(lease.page):
+            return Verdict.RETRY
+        if verdict := account.of_answer(doubt, case):
+            return verdict
+        if self._controls.is_closing:  # the next run can ask again, where that does no harm
+            return Verdict.RETRY if lease.replica else Verdict.DELIVER
+        if lease.sighting and not lease.site.truth.has_history:
+            return self._of_first_page(inquiry, now)
+
+        witnesses = account.witnesses_of(doubt)
+        needed = account.witnesses_needed(doubt, lease.page, case)
+        if case.is_full(lease.proxy) or lease.endpoint.rotating or inquiry.was_controlled:
+            needed = max(needed, 2)  # its route's word is not enough
+        if sum(each.is_charged for each in witnesses) >= needed:
+            return Verdict.DELIVER
+        if len(witnesses) < needed and not case.tally(doubt.kind).overturned:
+            if doubt.kind in leading and not inquiry.copies:
+                return Verdict.WITHHOLD
+            leading.add(doubt.kind)
+        self._send_copies(inquiry, needed - len(witnesses), now)
+        if inquiry.copies_out:
+            leading.add(doubt.kind)
+            return Verdict.WITHHOLD
+        inquiry.awaits = tuple(each for each in witnesses if each.is_open)
+        return Verdict.WITHHOLD if inquiry.awaits else Verdict.DELIVER
+
+    def _has_ordinary_copy(self, page: Page) -> bool:
+        """Whether a shape that a copy got has been trusted since."""
+        copies = (each.lease for each in page.standing_doubts if each.lease.page is not page)
+        return any(map(self._results.is_ordinary, copies))
+
+    def _of_first_page(self, inquiry: Inquiry, now: float) -> Verdict:
+        """With no history, the best of the answers is believed once enough exits have answered."""
+        site, page = inquiry.lease.site, inquiry.lease.page
+        doubts = [
+            each
+            for other in self.by_site[site]
+            for each in other.doubts
+            if each.lease.site is site
+            and each.lease.sighting
+            and not self._evidence.is_damning(each)
+        ]
+        best = max(doubts, key=self._merit, default=inquiry.doubt)
+        if best not in page.doubts:
+            return Verdict.WITHHOLD
+        lease, patience = best.lease, page.policy.trial_timeout
+        needed = account.first_witnesses(best)
+        if not lease.endpoint.rotating:
+            needed = min(needed, lease.rings.size)
+        missing = needed - len({each.lease.exit for each in doubts})
+        # Walls are quick, so the requests that were out with it may yet bring a better answer.
+        is_early = needed > 1 and self._has_rivals(best, missing)
+        if is_early and now < (until := best.raised_at + patience / 2):
+            inquiry.until = until
+            return Verdict.WITHHOLD
+        if missing > 0 and now < (until := inquiry.doubt.raised_at + patience):
+            answered = sum(each.lease.page is not page for each in page.doubts)
+            self._send_copies(inquiry, min(missing, needed - 1 - answered), now)
+            if inquiry.copies_out:
+                inquiry.until = until
+                return Verdict.WITHHOLD
+        if best is inquiry.doubt or self._merit(best) == self._merit(inquiry.doubt):
+            return Verdict.DELIVER
+        assert lease.sighting
+        site.truth.accept(lease.sighting)
+        self._results.served(lease, now)
+        return Verdict.DELIVER if self._results.is_ordinary(inquiry.lease) else Verdict.RETRY
+
+    def _merit(self, doubt: Doubt) -> tuple[object, ...]:
+        assert doubt.lease.sighting
+        return doubt.lease.site.truth.merit(doubt.lease.sighting)
+
+    def _has_rivals(self, best: Doubt, missing: int) -> bool:
+        site, sighting = best.lease.site, best.lease.sighting
+        assert sighting
+        out = [
+            e
+            for e in self._dispatch.breakers.leases
+            if e.site is site and e.page.purpose is Purpose.WORK
+        ]
+        if missing > 0:
+            return bool(out)
+        is_weak = sighting.content.look is Look.THIN or site.truth.is_poor(sighting)
+        return is_weak and any(each.issued < best.raised_at for each in out)
+
+    def _doubts_redirect(self, inquiry: Inquiry, now: float) -> bool:
+        """A block page looks the same to everybody, so it is the redirect that has to be checked."""
+        lease, origin = inquiry.lease, inquiry.lease.page.redirected_by
+        if not (origin and origin.answer and origin.replica and lease.sighting):
+            return False
+        is_plain = lease.sighting.content.look is Look.RICH or lease.sighting.shape.is_trusted
+        if is_plain or inquiry.doubt.lease is origin:
+            return False
+        self._unfile(inquiry)
+        unusual = replace(inquiry.doubt.outcome, sign=Sign.UNUSUAL, evidence="a redirect")
+        inquiry.doubt, inquiry.copies = Doubt(origin, unusual, origin.answer.target, now), 0
+        self._results.doubted(inquiry.doubt, now, is_late=True)
+        self._file(inquiry)
+        return True
+
+    def _close(self, inquiry: Inquiry, verdict: Verdict | GiveUp, now: float) -> Verdict | GiveUp:
+        doubt, lease, page = inquiry.doubt, inquiry.lease, inquiry.lease.page
+        self._unfile(inquiry)
+        if verdict is Verdict.DELIVER:
+            self._results.accept(lease, now)
+            return verdict
+        if doubt.is_answer:
+            self._results.reject(doubt, now)
+        if isinstance(verdict, GiveUp):
+            self._results.give_up(doubt, now)
+        elif doubt.lease is not lease:
+            page.url, page.redirects = doubt.lease.url, []
+            return Verdict.RESTART
+        return verdict
+
+    def _file(self, inquiry: Inquiry) -> None:
+        site = inquiry.doubt.lease.site
+        self.by_site.setdefault(site, {})[inquiry.lease.page] = inquiry
+        site.withheld += 1
+
+    def _unfile(self, inquiry: Inquiry) -> None:
+        site = inquiry.doubt.lease.site
+        del self.by_site[site][inquiry.lease.page]
+        site.withheld -= 1
+        if not site.withheld:
+            del self.by_site[site]
+
+    # Second opinions
+
+    def _send_copies(self, inquiry: Inquiry, missing: int, now: float) -> None:
+        doubt = inquiry.doubt
+        need = Need.of(doubt, self._evidence.case(doubt.lease.site))
+        while (
+            doubt.lease.replica
+            and inquiry.copies_out < missing
+            and inquiry.copies < missing + SPARE_COPIES
+            and self._controls.can_afford(need)
+        ):
+            self._controls.spend(need)
+            inquiry.copies, inquiry.copies_out = inquiry.copies + 1, inquiry.copies_out + 1
+            self._subjects[copy := self._controls.copy(doubt.lease, Purpose.WITNESS)] = inquiry
+            self._dispatch.queue(copy, now)
+
+    def copy_ended(self, copy: Page, lease: Lease | None, doubt: Doubt | None) -> None:
+        """Without a lease it was never sent. Without a doubt it got an ordinary page."""
+        inquiry = self._subjects.pop(copy)
+        inquiry.copies_out -= 1
+        held, page = inquiry.doubt.lease, inquiry.lease.page
+        if lease is None or lease.url != held.url:
+            return
+        if doubt and not doubt.is_answer:
+            return
+        truth = held.site.truth
+        if doubt and not (
+            doubt.lease.sighting and not held.sighting and not self._evidence.is_damning(doubt)
+        ):
+            if self.by_site.get(held.site, {}).get(page) is inquiry:
+                page.doubts.append(doubt)
+            else:
+                self._evidence.withdraw(doubt)
+        elif (
+            held.sighting
+            and lease.sighting
+            and truth.is_other_layout(held.sighting, lease.sighting)
+        ):
+            inquiry.is_same_page = True
+            if lease.sighting.content.flaws - held.sighting.content.flaws:
+                truth.distrust(lease.sighting.shape)
+        else:
+            inquiry.has_better = True
+            page.tried[:] = (each for each in page.tried if each != lease.proxy.label)

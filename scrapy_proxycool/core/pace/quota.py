@@ -1,0 +1,50 @@
+"""Stopping before the refusal, where a site's headers say how many requests are left."""
+
+from __future__ import annotations
+
+import math
+
+from ..outcome import Quota
+
+SAME_WINDOW = 1.5  # seconds; resets are given in whole ones
+READINGS = 16
+CONVINCING = 3
+
+
+class Allowance:
+    __slots__ = ("_limit", "_remaining", "_serial", "_until")
+
+    def __init__(self) -> None:
+        self._remaining = self._limit = self._serial = 0
+        self._until = -math.inf
+
+    def update(self, quota: Quota, until: float, serial: int) -> None:
+        self._limit = quota.limit or max(self._limit, quota.remaining + 1)
+        if abs(until - self._until) < SAME_WINDOW and serial < self._serial:
+            self._remaining = min(self._remaining, quota.remaining)  # answers overtake each other
+        elif serial > self._serial:
+            self._remaining, self._until, self._serial = quota.remaining, until, serial
+
+    def ready_at(self, in_use: int, now: float) -> float:
+        """Requests that are out may not have been counted yet."""
+        if now >= self._until:
+            return -math.inf if in_use < self._limit else math.inf
+        return -math.inf if in_use < self._remaining else self._until
+
+
+class SharedCounter:
+    """Tells one count for the whole site from one for each address, which repeats its numbers."""
+
+    __slots__ = ("_is_per_address", "_readings")
+
+    def __init__(self) -> None:
+        self._readings: list[tuple[int, float, object]] = []
+        self._is_per_address = False
+
+    def is_shared(self, remaining: int, until: float, address: object) -> bool:
+        self._is_per_address |= remaining > 0 and any(
+            count == remaining and abs(until - then) < SAME_WINDOW and other != address
+            for count, then, other in self._readings
+        )
+        self._readings = [*self._readings[1 - READINGS :], (remaining, until, address)]
+        return not self._is_per_address and len(self._readings) >= CONVINCING

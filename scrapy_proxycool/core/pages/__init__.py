@@ -1,1 +1,0 @@
-"""A page across its attempts: its leases, its retries and its waiting."""

@@ -1,0 +1,225 @@
+"""What each result is, an ordinary page or a doubt, and who has to hear of it."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Hashable
+from dataclasses import replace
+
+from .choice.rank import measure, penalise
+from .events import FalsePage, PoolEvent
+from .outcome import ANSWERED, Outcome, Sign
+from .page import Doubt, Lease, Purpose
+from .states import Cause, Phase
+from .waiting.deadlines import note_cut
+from .waiting.dispatch import Dispatch
+
+TRIED = 32  # endpoints that a page remembers, to avoid them
+
+
+class Results:
+    def __init__(self, dispatch: Dispatch, events: list[PoolEvent]) -> None:
+        self._events = events
+        self._breakers, self._evidence = dispatch.breakers, dispatch.evidence
+        self._admission, self._patience = dispatch.admission, dispatch.patience
+        self._controls = dispatch.controls
+        self._last_refused_target: str | None = None
+
+    # Reading
+
+    def doubt_in(self, lease: Lease, outcome: Outcome, now: float) -> Doubt | None:
+        """None for an ordinary page, and for a redirect, which is judged by where it ends."""
+        answer, site = lease.answer, lease.site
+
+        def doubt(sign: Sign, kind: Hashable, seen: str, phase: Phase = Phase.HEADERS) -> Doubt:
+            return Doubt(lease, Outcome(sign, Cause.DESTINATION_HTTP, phase, seen), kind, now)
+
+        if outcome.sign is Sign.DENIED and outcome.cause is not Cause.AUTH and site.servers:
+            # The site is allowed, so the provider may be turning down just this page.
+            evidence = f"{outcome.evidence}, by its provider's policy"
+            outcome = replace(outcome, sign=Sign.REFUSED, evidence=evidence)
+        if outcome.sign is not Sign.SERVED:
+            return Doubt(lease, outcome, (outcome.sign, outcome.cause), now)
+        if answer is None:
+            return None
+        case = self._evidence.case(site)
+        if answer.target is not None:
+            is_own = lease.page.purpose is not Purpose.WORK  # so nobody will follow it
+            if is_own or case.tally(answer.target).is_discredited:
+                return doubt(Sign.UNUSUAL, answer.target, f"a redirect ({answer.status})")
+        elif answer.is_misplaced:
+            return doubt(Sign.UNUSUAL, answer.status, "a web page for robots.txt", Phase.BODY)
+        elif answer.status >= 400:
+            return doubt(Sign.UNUSUAL, answer.status, f"HTTP {answer.status}")
+        elif answer.content:
+            lease.sighting = sighting = site.truth.see(answer.content, lease.url)
+            kind = site.truth.kind_of(sighting)
+            if (wall := answer.content.wall) and not sighting.shape.is_trusted:
+                seen = f"a block page of {wall}"
+                walled = Outcome(Sign.REFUSED, Cause.DESTINATION_HTTP, Phase.BODY, seen, wall=wall)
+                return Doubt(lease, walled, kind, now)
+            if not self.is_ordinary(lease):
+                return doubt(Sign.UNFAMILIAR, kind, site.truth.describe(sighting), Phase.BODY)
+        return None
+
+    def is_ordinary(self, lease: Lease) -> bool:
+        """Whether the lease's page is like its site's true ones, by all that is known now."""
+        truth, sighting = lease.site.truth, lease.sighting
+        if not (sighting and truth.is_ordinary(sighting)):
+            return False
+        return not self._evidence.case(lease.site).tally(truth.kind_of(sighting)).is_discredited
+
+    # Telling
+
+    def answered(self, lease: Lease, now: float) -> None:
+        """The site took the request, whatever its answer proves to be worth."""
+        self._admission.paces.accepted(lease, now)
+        if lease.session:
+            self._admission.sessions.served(lease.session, lease)
+
+    def served(self, lease: Lease, now: float) -> None:
+        """An ordinary page speaks for its route, and for those that redirected to it."""
+        page, site, proxy = lease.page, lease.site, lease.proxy
+        for each in (*page.redirects, lease):
+            self._breakers.served(each, now)
+            self._evidence.served(each)
+            self._admission.trials.succeeded(each)
+            if each.tier and self._admission.tiers.served(each, now):
+                self._evidence.dismiss(each.site)
+        self._controls.served(lease)
+        speaks_for_all = lease.endpoint.rotating or lease.rings.size == 1
+        site.latencies[page.renders].add(lease.elapsed, proxy.label, speaks_for_all=speaks_for_all)
+        if not page.renders:
+            lease.rings.pages += 1
+            measure(proxy.score, site.rank, lease.elapsed)
+        self.progressed(lease, now, served=True)
+
+    def progressed(self, lease: Lease, now: float, *, served: bool) -> None:
+        if served and lease.page.stall:
+            lease.page.stall.progress(now)
+        self._patience.progress(now, served=served)
+
+    def doubted(self, doubt: Doubt, now: float, *, is_late: bool = False) -> None:
+        """`is_late`: the attempt had passed for a page or a redirect."""
+        lease, outcome = doubt.lease, doubt.outcome
+        is_excused = False
+        self._breakers.doubted(lease, outcome)
+        if is_late:
+            if lease.session:
+                self._admission.sessions.retract(lease.session, lease)
+            self._evidence.retract(lease)
+        elif not doubt.is_answer:
+            is_excused = self._is_too_fast(doubt, now) and not (outcome.retry_after or lease.probed)
+        if outcome.sign is Sign.OVERDUE:
+            note_cut(lease)
+        if lease.page.purpose is not Purpose.WITNESS:
+            lease.page.tried[:] = *lease.page.tried[-TRIED:], lease.proxy.label
+        self._evidence.enter(doubt, now, is_excused=is_excused, is_late=is_late)
+        if not doubt.is_answer or lease.page.purpose is Purpose.CONTROL:
+            self.failed(doubt, now)
+
+    def reported(self, lease: Lease, outcome: Outcome, now: float) -> Doubt:
+        """The spider has found a delivered page to be a block, which teaches its shape too."""
+        doubt, truth = (
+            Doubt(lease, outcome, (outcome.sign, outcome.is_reported), now),
+            lease.site.truth,
+        )
+        self._controls.drop(lease.site, lease.url)
+        if sighting := lease.sighting:
+            truth.retract(sighting)
+            self._evidence.discredit(replace(doubt, kind=truth.kind_of(sighting)))
+        self.doubted(doubt, now, is_late=True)
+        return doubt
+
+    def _is_too_fast(self, doubt: Doubt, now: float) -> bool:
+        lease, origin = doubt.lease, doubt.lease.page.redirected_by
+        if origin and origin.answer:  # a block page may say 429 to everybody, at any speed
+            last, self._last_refused_target = self._last_refused_target, origin.answer.target
+            if last == origin.answer.target:
+                return False
+        return self._admission.paces.refused(lease, doubt.outcome, self._breakers.serial, now)
+
+    def failed(self, doubt: Doubt, now: float) -> None:
+        """It did not bring its page, which may move its session or its site's tier."""
+        lease, outcome, admission = doubt.lease, doubt.outcome, self._admission
+        admission.trials.failed(lease)
+        if lease.session:
+            admission.sessions.failed(lease.session, lease, outcome)
+        if lease.is_test and admission.tiers.failed(lease, outcome, now):
+            self._evidence.dismiss(lease.site)
+        if lease.page.stall:
+            lease.page.stall.fail(lease.started)
+        self._patience.failed(lease.site, outcome, lease.started, now)
+
+    # The end of a page
+
+    def accept(self, lease: Lease, now: float) -> None:
+        """An answer that was in doubt is the page's own, or has proved ordinary."""
+        page = lease.page
+        own = [each for each in page.doubts if each.lease in (lease, *page.redirects)]
+        for doubt in own:
+            page.doubts.remove(doubt)
+            self._evidence.stand(doubt)
+        kinds = {each.kind for each in own}
+        if lease.answer and lease.answer.target is not None:
+            page.redirects.append(lease)
+            return
+        self.delivered(lease, now, kinds)
+        if self.is_ordinary(lease):
+            self.served(lease, now)
+            return
+        self._breakers.reward_route(lease)
+        if lease.site.is_failing and not lease.is_stale:
+            self._evidence.dismiss(lease.site)
+        self.progressed(lease, now, served=True)
+
+    def reject(self, doubt: Doubt, now: float) -> None:
+        """An answer that was in doubt is given up."""
+        if session := doubt.lease.session:
+            self._admission.sessions.retract(session, doubt.lease)
+        self.failed(doubt, now)
+
+    def delivered(self, lease: Lease, now: float, kinds: Container[Hashable] = ()) -> None:
+        """The page ends with this answer, which overturns its doubts of every other kind."""
+        page = lease.page
+        if lease.sighting:
+            lease.site.truth.accept(lease.sighting)
+        if not page.doubts:
+            return
+        urls = {each.url for each in (*page.redirects, lease)}
+        is_page = not lease.answer or lease.answer.status < 400
+        for doubt in page.doubts:
+            is_false = doubt.kind not in kinds and (is_page or not doubt.is_answer)
+            if is_false and doubt.lease.page is page:
+                self._note_false(doubt)
+                if doubt.lease.url in urls:
+                    self._overturn(doubt, lease, now)
+                    continue
+                self._evidence.discredit(doubt)  # it was where a false redirect led
+            self._evidence.withdraw(doubt)
+
+    def _overturn(self, doubt: Doubt, success: Lease, now: float) -> None:
+        lease = doubt.lease
+        if doubt.is_answer:
+            self._controls.refill()
+        # The rank serves every site, so it hears only of what other sites would suffer too.
+        is_general = lease.proxy.suspect in doubt.outcome.suspects or len(self._breakers.sites) == 1
+        if self._evidence.overturn(doubt, success, now) and is_general:
+            penalise(lease.proxy.score, lease.site.rank)
+
+    def give_up(self, last: Doubt, now: float) -> None:
+        page = last.lease.page
+        if last.is_charged:
+            self._evidence.stand(last)
+            if last.outcome.sign in ANSWERED:
+                self.progressed(last.lease, now, served=False)  # pages are ending, if badly
+        for doubt in page.doubts:
+            if doubt.outcome.is_refusal and doubt.lease.page is page:
+                self._note_false(doubt)
+            if not doubt.is_proven:
+                self._evidence.withdraw(doubt)
+
+    def _note_false(self, doubt: Doubt) -> None:
+        lease, outcome = doubt.lease, doubt.outcome
+        is_good_status = lease.answer is not None and lease.answer.status == 200
+        if is_good_status and outcome.is_refusal and not outcome.is_reported:
+            self._events.append(FalsePage(lease, outcome.evidence))

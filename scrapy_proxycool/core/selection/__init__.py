@@ -1,1 +1,0 @@
-"""Which endpoint goes next, and when."""

@@ -1,0 +1,157 @@
+"""Where no work will come to settle a doubt, one control request does. That is its only trigger."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from .content import Look
+from .controls import Need
+from .inquiries import Inquiries, Inquiry
+from .outcome import Sign
+from .page import Doubt, Lease, Page
+from .records import Site
+from .results import Results
+from .timers import Timers
+from .waiting.dispatch import Dispatch
+
+QUIET = 0.1  # seconds without a request, after which no work is coming
+BUSY_MEDIANS = 4  # for work to reach a route, where there is some
+QUEUED = 30.0  # the same where pages wait their turn, or there is no control page yet
+
+
+class Settling:
+    def __init__(
+        self, dispatch: Dispatch, results: Results, inquiries: Inquiries, timers: Timers
+    ) -> None:
+        self._dispatch, self._results, self._inquiries = dispatch, results, inquiries
+        self._evidence, self._controls, self._timers = dispatch.evidence, dispatch.controls, timers
+        self._out: set[tuple[str, str | None]] = set()  # controls, by site and endpoint
+
+    def follow_up(self, site: Site, now: float) -> None:
+        """Something has happened at the site. What it has not settled is looked at again soon."""
+        case = self._evidence.case(site)
+        if site.withheld or case.awaited:
+            self._inquiries.review(site, now)
+            self._evidence.await_routes(site, (each.lease.proxy for each, _ in self._awaited(site)))
+        if site.withheld or case.runs or case.is_in_question:
+            arm = self._timers.no_later_than if site.in_flight else self._timers.set
+            arm((site, self), now + QUIET, partial(self._review, site))
+
+    def _awaited(self, site: Site) -> list[tuple[Doubt, Inquiry | None]]:
+        inquiries = self._inquiries.by_site.get(site, {}).values()
+        return [(doubt, each) for each in inquiries for doubt in each.awaits if doubt.is_open]
+
+    def _review(self, site: Site, now: float) -> None:
+        case = self._evidence.case(site)
+        self._inquiries.review(site, now)
+        times = [
+            each.until for each in self._inquiries.by_site.get(site, {}).values() if each.until
+        ]
+        due = self._awaited(site)
+        if not site.in_flight:
+            due += [(run[-1], None) for proxy, run in case.runs.items() if case.is_full(proxy)]
+        if case.is_in_question:
+            times.append(self._settle_site(case.run[-1], now))
+        elif site.window:
+            times += [self._settle_route(doubt, inquiry, now) for doubt, inquiry in due]
+        self._dispatch.room.stir(site)
+        if (soonest := min(times, default=math.inf)) < math.inf:
+            self._timers.no_later_than((site, self), soonest, partial(self._review, site))
+
+    def _due_at(self, doubt: Doubt) -> float:
+        """Until then, work may yet settle it for nothing."""
+        lease, site = doubt.lease, doubt.lease.site
+        case = self._evidence.case(site)
+        is_barred = case.is_in_question or case.is_full(lease.proxy)
+        if lease.is_pinned or not (site.in_flight or (site.demand and not is_barred)):
+            return doubt.raised_at
+        if not site.control or (site.demand > site.in_flight and not is_barred):
+            return doubt.raised_at + QUEUED
+        return doubt.raised_at + QUIET + BUSY_MEDIANS * site.latencies[lease.page.renders].median
+
+    # Each of these returns when to look again, unless a result will come first.
+
+    def _settle_site(self, doubt: Doubt, now: float) -> float:
+        site = doubt.lease.site
+        if (due := self._due_at(doubt)) > now:
+            return due
+        if (site.site, None) in self._out or self._send(site, None, Need.TROUBLE, now):
+            return math.inf
+        if self._evidence.is_damning(doubt):
+            self._evidence.convict_site(site, now)
+        else:
+            self._evidence.dismiss(site)
+        return now
+
+    def _settle_route(self, doubt: Doubt, inquiry: Inquiry | None, now: float) -> float:
+        site, proxy = doubt.lease.site, doubt.lease.proxy
+        case = self._evidence.case(site)
+        if proxy.label in site.in_use or (site.site, proxy.label) in self._out:
+            return math.inf
+        if inquiry and not doubt.is_open:
+            return now
+        if (due := self._due_at(doubt)) > now:
+            return due
+        need = Need.of(doubt, case)
+        if need is Need.TROUBLE and not case.is_full(proxy) and site.demand and self._out:
+            return now + QUIET  # one at a time, since the first may show an outage
+        is_usable = inquiry is None or not inquiry.was_controlled
+        if is_usable and proxy.window and self._send(site, proxy.label, need, now):
+            return math.inf
+        if case.is_full(proxy) and self._evidence.is_damning(doubt):
+            self._evidence.convict_route(
+                doubt, "so many pages in a row, and nothing to compare", now
+            )
+        else:
+            for each in [doubt, *case.runs.get(proxy, ())]:
+                self._evidence.charge(each)
+        return now
+
+    def _send(self, site: Site, label: str | None, need: Need, now: float) -> bool:
+        if not (
+            self._controls.can_afford(need) and (control := self._controls.control(site, label))
+        ):
+            return False
+        self._controls.spend(need)
+        self._out.add((site.site, label))
+        self._dispatch.queue(control, now)
+        return True
+
+    # A control's result
+
+    def control_ended(self, lease: Lease, doubt: Doubt | None, now: float) -> None:
+        self._out.discard((lease.site.site, lease.page.via))
+        if doubt is None and not (lease.answer and lease.answer.is_cached):
+            self._results.served(lease, now)
+        elif doubt and self._is_telling(doubt):
+            if doubt.is_answer:
+                self._evidence.discredit(doubt)
+            self._results.doubted(doubt, now)
+        else:
+            self._control_failed(lease.page, lease.site)
+
+    def control_dropped(self, control: Page) -> None:
+        self._out.discard((control.site, control.via))
+
+    def _control_failed(self, control: Page, site: Site) -> None:
+        """Its page has changed, which says nothing of the route."""
+        self._controls.drop(site, control.url)
+        for inquiry in self._inquiries.by_site.get(site, {}).values():
+            inquiry.was_controlled |= any(
+                e.lease.proxy.label == control.via for e in inquiry.awaits
+            )
+
+    def _is_telling(self, doubt: Doubt) -> bool:
+        """A page may go missing or move, but it does not turn into one with nothing to say."""
+        lease, site = doubt.lease, doubt.lease.site
+        if doubt.outcome.sign is Sign.NOTHING:
+            return False
+        if doubt.outcome.is_refusal and lease.page.has_cookies and not site.needs_no_cookies:
+            return doubt.outcome.sign is Sign.THROTTLED
+        if self._evidence.is_damning(doubt):
+            return True
+        sighting = lease.sighting
+        return bool(
+            sighting and (sighting.content.look is Look.THIN or site.truth.is_poor(sighting))
+        )

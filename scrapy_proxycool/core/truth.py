@@ -1,0 +1,142 @@
+"""Is this answer ordinary? What one site's true pages look like.
+
+A page has a shape (its markup, its rough size and its flaws) and words. It is ordinary if its shape
+is trusted and it has something of its own to say. A shape is trusted once a page in it has been
+accepted. Nothing here convicts: an answer that is not ordinary is only a doubt.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .content import Content, Look
+
+MARKUP_BITS = 4096
+SAME_MARKUP = 0.6  # the share that two pages of one shape have in common
+SAME_SIZE = 4  # a factor
+SAME_WORDS = 0.7  # the share of a page's words that another layout of it keeps
+MAX_SHAPES = 64
+REMEMBERED = 64  # pages, by their words
+VARIED = 4  # more pages with words of their own than without, after which that is expected
+
+
+@dataclass(slots=True, eq=False)
+class Shape:
+    markup: int  # a bit for each tag and class, or key
+    size: int
+    flaws: frozenset[str]
+    credit: int = 0  # its pages that were accepted, less twice those that the spider reported
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.credit > 0
+
+    def fits(self, other: Shape) -> bool:
+        small, large = sorted((self.size + 1, other.size + 1))
+        if large > SAME_SIZE * small or self.flaws != other.flaws:
+            return False
+        shared, either = self.markup & other.markup, self.markup | other.markup
+        return shared.bit_count() >= SAME_MARKUP * either.bit_count()
+
+
+class Sighting(NamedTuple):
+    """A page, placed among its site's others."""
+
+    content: Content
+    shape: Shape
+
+
+class Truth:
+    __slots__ = ("_shapes", "_urls", "_usual_size", "_variety", "has_history")
+
+    def __init__(self) -> None:
+        self.has_history = False
+        self._shapes: list[Shape] = []  # the latest first
+        self._urls: dict[int, str | None] = {}  # by words; None once several URLs have had them
+        self._variety = 0
+        self._usual_size = 0.0
+
+    def see(self, content: Content, url: str) -> Sighting:
+        first = self._urls.pop(content.digest, url)
+        self._urls[content.digest] = url if first == url else None
+        if len(self._urls) > REMEMBERED:
+            del self._urls[next(iter(self._urls))]
+
+        markup = sum({1 << (each % MARKUP_BITS) for each in content.markup})
+        own = Shape(markup, content.size, content.flaws)
+        shape = next((each for each in self._shapes if each.fits(own)), own)
+        if not self._shapes or self._shapes[0] is not shape:
+            others = (each for each in self._shapes if each is not shape)
+            self._shapes = [shape, *others][:MAX_SHAPES]
+        return Sighting(content, shape)
+
+    def accept(self, sighting: Sighting) -> None:
+        change = -1 if self.is_poor(sighting) else 1
+        self._variety = max(0, min(self._variety + change, REMEMBERED))
+        size = sighting.content.size
+        self._usual_size += (size - self._usual_size) / max(self._variety, 1)
+        sighting.shape.credit = min(sighting.shape.credit + 1, REMEMBERED)
+        self.has_history = True
+
+    def is_ordinary(self, sighting: Sighting) -> bool:
+        """An API with few answers repeats itself all the time, so there that raises no doubt."""
+        return sighting.shape.is_trusted and not (
+            self._variety >= VARIED and self.is_poor(sighting)
+        )
+
+    def is_poor(self, sighting: Sighting) -> bool:
+        """Whether it has nothing of its own to say: other URLs got its words, or it has few."""
+        return self._is_repeated(sighting.content) or self._is_scanty(sighting.content)
+
+    def kind_of(self, sighting: Sighting) -> Hashable:
+        """A copy of one true page must not discredit the shape that it shares with the rest."""
+        content, shape = sighting
+        return content.digest if shape.is_trusted and not self._is_scanty(content) else shape
+
+    def describe(self, sighting: Sighting) -> str:
+        content, shape = sighting
+        if content.flaws and not shape.is_trusted:
+            return f"a page that {min(content.flaws)}"
+        if self._is_repeated(content):
+            return "one page for several URLs"
+        return "a page unlike the site's others"
+
+    def merit(self, sighting: Sighting) -> tuple[object, ...]:
+        """Of two answers that cannot both be true, the likelier has the greater merit."""
+        content = sighting.content
+        size = round(math.log(content.size + 1, 2))
+        return content.look, not self._is_repeated(content), -len(content.flaws), size
+
+    def is_other_layout(self, doubted: Sighting, ordinary: Sighting) -> bool:
+        """Whether two answers to one URL are the same page."""
+        if self.is_poor(doubted) or doubted.content.flaws - ordinary.content.flaws:
+            return False
+        words = set(ordinary.content.words)
+        return len(words.intersection(doubted.content.words)) >= SAME_WORDS * max(len(words), 1)
+
+    def distrust(self, shape: Shape) -> None:
+        shape.credit = 0
+
+    def retract(self, sighting: Sighting) -> None:
+        """The spider has found that an accepted page was a block."""
+        sighting.shape.credit = max(sighting.shape.credit - 2, -1)
+
+    def _is_repeated(self, content: Content) -> bool:
+        return self._urls.get(content.digest, "") is None
+
+    def _is_scanty(self, content: Content) -> bool:
+        return content.look is Look.THIN and SAME_SIZE * content.size < self._usual_size
+
+    # Other runs
+
+    @property
+    def trusted(self) -> list[Shape]:
+        """Only the sound ones, since a page with little to say needs its site's others beside it."""
+        shapes = (each for each in self._shapes if each.is_trusted)
+        return [each for each in shapes if SAME_SIZE * each.size >= self._usual_size]
+
+    def restore(self, shapes: Iterable[Shape]) -> None:
+        self._shapes = [*self._shapes, *shapes][:MAX_SHAPES]
