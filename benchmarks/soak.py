@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 from random import Random
 
-from soak_spider import ADVERT, Soak
+from soak_spider import Soak
 
 from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.testing import Fault, Lab
@@ -25,8 +25,8 @@ PROXIES, LISTED, SITES = 500, 450, 50
 EPISODE = 5.0  # seconds for which a proxy, a route or a site keeps one mood
 SLOWEST = 10  # pages a second, below which the crawl is cut off
 MIN_PAGES = 1000
-FOOLED_PER_LIAR = 2  # at each site, since it takes a few like answers to know an advert
 STORIES = 20
+ADVERT = b"<html><title>Buy more proxies</title></html>"
 # A hit starts a little after it was sent, and ends a little after the client has abandoned it.
 SLACK = 0.25
 LAG = 1.0  # the crawl keeps its core busy, so a request may be written this long after it departs
@@ -163,15 +163,13 @@ def judge(pages, lab, crawl, rows, origin, folder, is_bad_page):
     secrets = {PASSWORD.encode(), *(login[12:] for login in logins)}
     doubled, probes = double_probes(lab, rows["state"], origin)
     _, cpu, memory, sockets = zip(*rows["sample"], strict=True)
-    adverts, excused = rows["advert"], first_adverts(rows["advert"])
     failed = {number: outcome for number, outcome in rows["page"] if outcome != "ok"}
-    lost = [number for number in failed if number not in excused and not is_bad_page(number)]
+    lost = [number for number in failed if not is_bad_page(number)]
     gaps = gaps_on_delayed_routes(lab)
     faults = {
         "pages that did not end exactly once": sum(endings[number] != 1 for number in range(pages)),
         "good pages lost": len(lost),
         "wrong pages delivered": sum(outcome == "wrong" for _, outcome in rows["page"]),
-        "adverts delivered after a liar's first two at a site": len(adverts) - len(excused),
         "requests sooner than route_delay allows": sum(gap < ROUTE_DELAY - LAG for gap in gaps),
         "requests that went direct": sum(hit.proxy is None for hit in lab.hits),
         "probes beside another": doubled,
@@ -185,8 +183,7 @@ def judge(pages, lab, crawl, rows, origin, folder, is_bad_page):
     }
     print(f"\n{pages:,} pages in {lab.hits[-1].start:.0f} s")
     print(f"  {len(lab.hits):,} requests, of which {probes:,} were probes of an endpoint")
-    print(f"  {len(failed) - len(excused) - len(lost)} pages failed that no proxy could have got")
-    print(f"  {len(excused)} pages were a liar's first adverts at a site")
+    print(f"  {len(failed) - len(lost)} pages failed that no proxy could have got")
     for tier in TIERS:
         print(f"  {crawl.stats.get(f'proxycool/bytes/{tier}', 0) / 1e6:.1f} MB by the {tier} tier")
     print(f"  {crawl.log.count(' moves to the tier ')} moves between tiers")
@@ -200,13 +197,6 @@ def judge(pages, lab, crawl, rows, origin, folder, is_bad_page):
     for number in lost[:STORIES]:
         tell_story(number, failed[number], lab)
     return not any(faults.values())
-
-
-def first_adverts(adverts):
-    pages = defaultdict(list)
-    for number, endpoint, site in adverts:
-        pages[endpoint, site].append(number)
-    return {number for own in pages.values() for number in own[:FOOLED_PER_LIAR]}
 
 
 def gaps_on_delayed_routes(lab):

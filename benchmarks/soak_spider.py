@@ -8,9 +8,8 @@ from pathlib import Path
 import scrapy
 from footprint import open_descriptors, resident_megabytes
 
-from scrapy_proxycool import provenance, signals
+from scrapy_proxycool import signals
 
-ADVERT = b"<html><title>Buy more proxies</title></html>"
 # Each site has this many pages in progress, so a slow site holds up no other.
 LANES = 6
 
@@ -40,9 +39,6 @@ class Soak(scrapy.Spider):
         )
 
     def parse(self, response, number, site):
-        if response.body == ADVERT:
-            self.write("advert", number, provenance(response)["endpoint"], site)
-            return self.ended("advert", number, site)
         whole = f"/{number}</title>" in response.text and response.text.endswith("</html>")
         return self.ended("ok" if whole else "wrong", number, site)
 
