@@ -105,33 +105,34 @@ class WorldSpider(scrapy.Spider):
     async def start(self):
         self.crawler.signals.connect(self.state_changed, signals.state_changed)
         self.crawler.signals.connect(self.session_moved, signals.session_moved)
-        self.pages = {page.url: page for page in self.trace.world.pages}
+        self.pages = self.trace.world.pages
         self.children = defaultdict(list)
-        for page in self.pages.values():
-            self.children[page.parent].append(page)
+        for number, page in enumerate(self.pages):
+            self.children[page.parent].append((number, page))
         for request in self.requests_after(None):
             yield request
 
     def requests_after(self, parent):
-        for page in self.children.pop(parent, ()):
+        for number, page in self.children.pop(parent, ()):
             yield scrapy.Request(
                 page.url,
                 method=page.method,
                 errback=self.failed,
-                cb_kwargs={"url": page.url},
+                dont_filter=page.dont_filter,
+                cb_kwargs={"number": number},
                 meta={"proxycool": {"session": page.session}} if page.session else None,
             )
 
-    def parse(self, response, url):
-        return self.ended(url, body=response.body)
+    def parse(self, response, number):
+        return self.ended(number, body=response.body, status=response.status)
 
     def failed(self, failure):
         self.trace.exceptions.append(failure.value)
-        return self.ended(failure.request.cb_kwargs["url"], error=failure.type.__name__)
+        return self.ended(failure.request.cb_kwargs["number"], error=failure.type.__name__)
 
-    def ended(self, url, **result):
-        self.trace.endings.append(Ending(self.pages[url], clock.now(), **result))
-        return self.requests_after(self.pages[url])
+    def ended(self, number, **result):
+        self.trace.endings.append(Ending(self.pages[number], clock.now(), **result))
+        return self.requests_after(self.pages[number])
 
     def state_changed(self, transition):
         address = transition.endpoint and transition.endpoint.partition("#")[0]

@@ -37,7 +37,7 @@ class Ideal:
         self.places = Places(settings["CONCURRENT_REQUESTS"])
         self.site_places = defaultdict(lambda: Places(settings["CONCURRENT_REQUESTS_PER_DOMAIN"]))
         self.next_start, self.gap = defaultdict(float), settings["DOWNLOAD_DELAY"] * MEAN_DELAY
-        self.queues = {site: [] for site in world.sites}
+        self.queues = defaultdict(list, {site: [] for site in world.sites})
         self.order = count()
         self.children = defaultdict(list)
         for page in world.pages:
@@ -50,11 +50,12 @@ class Ideal:
     def ask(self, page, time):
         heapq.heappush(self.queues[page.site], (time, next(self.order), page))
 
-    def end(self, page, time, body):
+    def end(self, page, time, **result):
         if page.path == ROBOTS:
             self.next_start[page.site] = max(self.next_start[page.site], time)
             return
-        self.trace.endings.append(Ending(page, time, body))
+        page = page.moved_from or page
+        self.trace.endings.append(Ending(page, time, **result))
         for child in self.children[page]:
             self.ask(child, time)
 
@@ -89,8 +90,12 @@ class Ideal:
         self.site_places[page.site].take(visit.end)
         self.next_start[page.site] = visit.start + self.gap
         spent = page.method == "POST" and reply.may_have_delivered
-        if reply.genuine or spent or not page.fetchable:
-            self.end(page, visit.end, reply.body if visit.answered else None)
+        if reply.genuine and page.moved_to:
+            self.ask(page.moved_to, visit.end)
+        elif reply.genuine:
+            self.end(page, visit.end, body=reply.body, status=reply.status)
+        elif spent or not page.fetchable:
+            self.end(page, visit.end, error=str(reply))
         else:
             self.ask(page, visit.end)
 
@@ -100,7 +105,7 @@ class Ideal:
             visit = min(gone or plans, key=lambda visit: (visit.start, self.queues[visit.site][0]))
             asked, _, page = heapq.heappop(self.queues[visit.site])
             if gone:
-                self.end(page, max(asked, GONE_COSTS), None)
+                self.end(page, max(asked, GONE_COSTS), error="gone")
             else:
                 self.send(visit)
         return self.trace

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 import scrapy
 from scrapy import exceptions, signals
 from scrapy.core.downloader.handlers.http11 import TunnelError
-from scrapy.http import Headers, HtmlResponse
+from scrapy.http import Headers
+from scrapy.responsetypes import responsetypes
 from scrapy.utils.defer import deferred_from_coro
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet import error
@@ -15,7 +16,7 @@ from twisted.python.failure import Failure
 from twisted.web.client import ResponseNeverReceived
 
 from . import clock
-from .world import Break, Page, Visit
+from .world import ROBOTS, Break, Page, Visit
 
 # Later versions of Scrapy wrap Twisted's exceptions in their own.
 Refused = getattr(exceptions, "DownloadConnectionRefusedError", error.ConnectionRefusedError)
@@ -38,17 +39,29 @@ class Network:
         self.crawler, self.trace = crawler, crawler.spider.trace
         self.world = self.trace.world
         self.proxies = {proxy.address: proxy for proxy in self.world.proxies}
-        self.pages = {page.url: page for page in self.world.pages}
+        moved = [page.moved_to for page in self.world.pages if page.moved_to]
+        # Of the pages that share a URL, the first stands for it.
+        self.pages = {page.url: page for page in [*reversed(self.world.pages), *moved]}
 
     @classmethod
     def from_crawler(cls, crawler):
         return cls(crawler)
 
-    async def download(self, request):
+    def page_for(self, request):
+        number = request.cb_kwargs.get("number")
+        if number is not None and self.world.pages[number].url == request.url:
+            return self.world.pages[number]
         url = urlparse_cached(request)
-        page = self.pages.setdefault(request.url, Page(url.hostname, url.path))
+        return self.pages.setdefault(request.url, Page(url.hostname, url.path))
+
+    async def download(self, request):
+        page = self.page_for(request)
         address = urlsplit(request.meta.get("proxy") or "").netloc.rpartition("@")[2]
         visit = Visit(self.proxies.get(address), page, clock.now(), request.method)
+        visit.cookies = (request.headers.get("Cookie") or b"").decode()
+        visit.no_cache = b"no-cache" in (request.headers.get("Cache-Control") or b"")
+        # Each of the spider's requests has an errback, so one that forgets the header shows too.
+        visit.own = visit.no_cache or not (request.errback or page.path == ROBOTS)
         self.trace.visits.append(visit)
         self.world.answer(visit)
         try:
@@ -90,7 +103,8 @@ class Network:
             visit.received += len(data)
             self.tell(signals.bytes_received, request, data=data)
         visit.answered = True
-        return HtmlResponse(request.url, status=reply.status, headers=headers, body=body)
+        response_class = responsetypes.from_headers(headers)
+        return response_class(request.url, status=reply.status, headers=headers, body=body)
 
     def tell(self, signal, request, **arguments):
         spider = self.crawler.spider

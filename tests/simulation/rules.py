@@ -5,10 +5,10 @@ from base64 import b64encode
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from .world import PASSWORD
+from .bounds import EXTRA_FOR_A_SITE, EXTRA_SHARE, bound_for
+from .world import PASSWORD, Harm
 
 SLACK = 0.001  # seconds between the plugin's reading of the clock and the network's
-FOOLED_PER_LIAR = 2  # it takes a few like answers to know an advert
 MAX_OVERSPEND = 1.15
 SHORTEST_DELAY = 0.5  # Scrapy draws each gap from half to one and a half times DOWNLOAD_DELAY
 BUGS = (AssertionError, ArithmeticError, AttributeError, LookupError, NameError, TypeError)
@@ -49,22 +49,27 @@ def each_page_ends_once(trace, ideal):
             yield f"{page.url} ended {endings[page]} times"
 
 
-def no_page_is_lost_or_wrong(trace, ideal):
-    visits, fooled = grouped(trace.visits, "page"), Counter()
+def no_false_page_reaches_the_spider(trace, ideal):
+    for ending in trace.endings:
+        if ending.error is None and not ending.right:
+            yield f"{ending.page.url} came as {ending.status} {ending.body[:80]}"
+
+
+def no_page_is_lost(trace, ideal):
+    visits = grouped(trace.visits, "page")
     endings = {ending.page: ending for ending in trace.endings}
     for page in trace.lost:
-        replies = [visit.reply for visit in visits[page]]
-        if page.method == "POST" and any(r.may_have_delivered and not r.genuine for r in replies):
-            continue  # it may not be sent again
+        replies = [visit.reply for visit in [*visits[page], *visits[page.moved_to]]]
         if (ending := endings.get(page)) is None:
             yield f"{page.url} never came"
             continue
-        adverts = [v for v in visits[page] if v.reply.advert and v.reply.body == ending.body]
-        if adverts and fooled[adverts[-1].proxy] < FOOLED_PER_LIAR:
-            fooled[adverts[-1].proxy] += 1
-            continue
-        result = ending.error or ending.body[:50]
-        yield f"{page.url} ended as {result}, after [{', '.join(map(str, replies))}]"
+        # Such a POST may not be sent again, so its errback is the right place for it.
+        spent = page.method == "POST" and any(
+            r.may_have_delivered and not r.genuine for r in replies
+        )
+        if not (spent and ending.error):
+            result = ending.error or "a false page"
+            yield f"{page.url} ended as {result}, after [{', '.join(map(str, replies))}]"
 
 
 def nothing_goes_direct(trace, ideal):
@@ -125,6 +130,50 @@ def a_post_is_delivered_at_most_once(trace, ideal):
         yield from (f"{visit} repeats the one at {first.start:.3f}s" for visit in repeats)
 
 
+def no_effect_is_repeated(trace, ideal):
+    for visits in grouped(trace.visits, "page").values():
+        for done, visit in pairwise(visits):
+            if done.answered and done.reply.has_effect:
+                yield f"{visit} repeats the one that was answered at {done.end:.3f}s"
+
+
+def own_requests_carry_no_cookies(trace, ideal):
+    yield from (f"{v} has {v.cookies}" for v in trace.visits if v.own and v.cookies)
+
+
+def own_requests_pass_caches(trace, ideal):
+    yield from (f"{v} lacks no-cache" for v in trace.visits if v.own and not v.no_cache)
+
+
+def a_healthy_world_cools_nothing(trace, ideal):
+    if trace.world.harm <= Harm.PAGES:
+        for change in trace.changes:
+            if change.state in ("cooling", "disabled"):
+                subject = " ".join(filter(None, [change.address, change.site]))
+                yield f"{subject} is {change.state} at {change.time:.3f}s"
+
+
+def fine_pages_cost_few_extra_requests(trace, ideal):
+    needed, sites = len(ideal.visits), {visit.site for visit in ideal.visits}
+    extra, allowed = (
+        len(trace.visits) - needed,
+        EXTRA_FOR_A_SITE * len(sites) + EXTRA_SHARE * needed,
+    )
+    if trace.world.harm is Harm.NONE and extra > allowed:
+        yield f"it made {extra} extra requests, where {allowed:.1f} are allowed"
+
+
+def time_is_bounded(trace, ideal):
+    bound = bound_for(trace.world)
+    if trace.seconds > (allowed := bound.time * ideal.seconds + bound.grace):
+        yield f"it took {trace.seconds:.1f}s, where {allowed:.1f}s are allowed"
+
+
+def requests_are_bounded(trace, ideal):
+    if len(trace.visits) > (allowed := bound_for(trace.world).requests * len(ideal.visits)):
+        yield f"it made {len(trace.visits)} requests, where {allowed:.1f} are allowed"
+
+
 def sessions_move_only_with_notice(trace, ideal):
     last_proxy, moves, done = {}, Counter(), set()
     for visit in trace.visits:
@@ -153,13 +202,21 @@ RULES = [
     the_crawl_finishes,
     no_bug_surfaces,
     each_page_ends_once,
-    no_page_is_lost_or_wrong,
+    no_false_page_reaches_the_spider,
+    no_page_is_lost,
     nothing_goes_direct,
     one_probe_at_a_time,
     retry_after_is_honoured,
     stated_paces_hold,
     the_sites_load_holds,
     a_post_is_delivered_at_most_once,
+    no_effect_is_repeated,
+    own_requests_carry_no_cookies,
+    own_requests_pass_caches,
+    a_healthy_world_cools_nothing,
+    fine_pages_cost_few_extra_requests,
+    time_is_bounded,
+    requests_are_bounded,
     sessions_move_only_with_notice,
     no_password_is_logged,
     spending_is_near_the_least,

@@ -16,7 +16,7 @@ from .kinds import draw
 from .rules import breaches
 from .trace import Trace
 
-CPU_LIMIT = 10  # seconds. A world needs about half of one, unless the crawl spins while it waits.
+CPU_LIMIT = 10  # seconds. A world needs about one, unless the crawl spins while it waits.
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ def processes():
         name: value for name, value in os.environ.items() if "_proxy" not in name.lower()
     }
     environment.update(PYTHONHASHSEED="0", PYTHONPATH=os.pathsep.join(sys.path))
+    # Or Scrapy's first cookie would download the list of public suffixes.
+    environment.update(TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS="")
     with patch.dict(os.environ, environment, clear=True):
         forkserver.ensure_running()
     return context

@@ -7,7 +7,12 @@ from .run import run
 
 # Block pages beside the duplicate filter, on another host, and in a session; liars that agree.
 HARD_MIXTURES = [7, 10, 88, 104, 192, 502, 544, 647]
-QUICK = [(kind, 0) for kind in KINDS] + [("mixed", seed) for seed in [*range(1, 6), *HARD_MIXTURES]]
+ONCE_FAILED = [443, 621, 776]
+QUICK = [
+    *((kind, 0) for kind in KINDS),
+    *(("mixed", seed) for seed in [*range(1, 6), *HARD_MIXTURES, *ONCE_FAILED]),
+    *(("mixed_content", seed) for seed in range(1, 6)),
+]
 
 
 @pytest.mark.parametrize(("kind", "seed"), QUICK)

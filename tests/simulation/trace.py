@@ -14,10 +14,11 @@ class Ending:
     time: float
     body: bytes | None = None
     error: str | None = None
+    status: int = 200
 
     @property
     def right(self):
-        return self.body == self.page.body
+        return (self.status, self.body) in (self.page.moved_to or self.page).true_answers
 
 
 @dataclass(frozen=True)

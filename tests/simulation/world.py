@@ -1,10 +1,12 @@
 """A world: pages behind a pool of proxies, and the faults that stand between the two."""
 
 import math
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 from random import Random
+
+from . import markup
 
 PASSWORD = "sim-s3cret"
 ROBOTS = "/robots.txt"
@@ -12,7 +14,6 @@ HEADER_BYTES = 600  # of a request and its response together
 
 # These keep every world within reach of a patient crawler.
 SOUND_PROXIES = 4  # that no fault singles out
-MAX_BAD_LUCK = 3  # chance failures of one page
 SLOWEST_PACE = 30.0  # seconds between two requests on a route
 
 
@@ -20,6 +21,7 @@ SLOWEST_PACE = 30.0  # seconds between two requests on a route
 class Proxy:
     address: str
     options: dict = field(default_factory=dict)  # its keys in PROXYCOOL_PROXIES
+    layout: str | None = None  # what sites show to its exit, if not the usual one
 
     @property
     def url(self):
@@ -35,14 +37,26 @@ class Page:
     session: str | None = None
     parent: "Page | None" = None  # it is asked for once that one has ended
     fetchable: bool = True
+    dont_filter: bool = False
+    template: str | None = None  # by default, one of the site's usual ones
+    layout: str = "usual"
+    changes: bool = False
+    serve: "Callable[[Visit], Reply] | None" = None  # the site's answer, if not `html`
+    moved_to: "Page | None" = None
+    moved_from: "Page | None" = None
+    true_answers: set = field(default_factory=set)  # each status and body that the site gave
 
     @property
     def url(self):
         return f"https://{self.site}{self.path}"
 
-    @property
-    def body(self):
-        return f"<html><h1>{self.url}</h1><p>".encode().ljust(self.size, b".")
+    def html(self, token, layout=None):
+        title, text = markup.phrase(f"title {self.url}", 4), markup.paragraphs(self.url, self.size)
+        if self.changes:
+            text[0] = markup.phrase(token, markup.WORDS_A_PARAGRAPH)
+        template = self.template or markup.USUAL_TEMPLATES[self.size % 2]
+        main = markup.filled(template, title, text)
+        return markup.framed(self.site, title, main, token, layout or self.layout)
 
 
 class Break(Enum):
@@ -63,13 +77,8 @@ class Reply:
     breaks: Break | None = None
     wait: float | None = None  # until the headers or the error; by default, the usual time
     streams: float = 0.0  # seconds that the body takes after that
-    genuine: bool = False  # it is the page
-    advert: bool = False
-    false_status: bool = False  # the proxy made it up
-
-    @property
-    def is_lie(self):
-        return self.advert or self.false_status
+    genuine: bool = False  # it is the site's own answer for the page
+    has_effect: bool = False  # giving it changed something at the site
 
     @property
     def may_have_delivered(self):
@@ -78,7 +87,9 @@ class Reply:
     def __str__(self):
         if self.breaks:
             return self.breaks.name.lower() + f" {self.status}" * (self.breaks is Break.TUNNEL)
-        return "advert" if self.advert else f"{self.status} {self.headers or ''}".strip()
+        if self.status == 200 and not self.genuine:
+            return "false page"
+        return f"{self.status} {self.headers or ''}".strip()
 
 
 @dataclass(eq=False)
@@ -93,6 +104,9 @@ class Visit:
     end: float = math.inf
     answered: bool = False  # the crawler had the whole response
     received: int = 0  # bytes of the body
+    cookies: str = ""
+    no_cache: bool = False
+    own: bool = False  # the plugin made the request, and not the spider or Scrapy
 
     @property
     def site(self):
@@ -123,6 +137,16 @@ class Stage(IntEnum):
     SITE = auto()
     ROUTE = auto()
     PAGE = auto()
+    CONTENT = auto()
+
+
+class Harm(IntEnum):
+    """How much is wrong, which decides what the rules expect."""
+
+    NONE = 0
+    PAGES = auto()  # some are bad or slow, but every proxy, route and site is healthy
+    PATH = auto()  # a proxy, a route or a site fails
+    LIMIT = auto()  # likewise, and it takes refusals and long waits to learn how
 
 
 class Fault:
@@ -131,6 +155,10 @@ class Fault:
     stage: Stage
     pool = None  # the least and the most proxies, if it needs an unusual number
     sites = 1  # the fewest that it needs
+
+    @property
+    def harm(self):
+        return Harm.PATH if self.stage in (Stage.PROXY, Stage.SITE, Stage.ROUTE) else Harm.NONE
 
     def meet(self, visit):
         """The reply that takes the page's place, or None to let the request go on."""
@@ -192,10 +220,15 @@ class World:
             "ROBOTSTXT_OBEY": False,
         }
         self.unharmed = random.sample(self.proxies, len(self.proxies))
-        self._bad_luck = Counter()
+        self.sets_cookies = False
+        self._tokens = Random(self.latency)  # apart, so that what a page says moves no other dice
         self.faults = []
         for fault in sorted(faults, key=lambda fault: fault.stage):
             self.faults.append(fault(self))
+
+    @property
+    def harm(self):
+        return max((fault.harm for fault in self.faults), default=Harm.NONE)
 
     @property
     def site_rate(self):
@@ -221,23 +254,42 @@ class World:
         count = min(math.ceil(share * len(self.unharmed)), len(self.unharmed) - SOUND_PROXIES)
         return [self.unharmed.pop() for _ in range(count)]
 
-    def unlucky(self, visit, odds):
-        if self.random.random() >= odds or self._bad_luck[visit.page] >= MAX_BAD_LUCK:
-            return False
-        self._bad_luck[visit.page] += 1
-        return True
+    def plain_pages(self, share=1.0):
+        """That share, in order, of the first site's pages which no fault has made special."""
+        plain = [
+            page
+            for page in self.pages
+            if page.site == self.sites[0] and page.fetchable and page.method == "GET"
+            if not (page.session or page.serve)
+        ]
+        chosen = set(self.random.sample(plain, math.ceil(share * len(plain))))
+        return [page for page in plain if page in chosen]
+
+    def token(self):
+        return f"{self._tokens.getrandbits(96):024x}"
 
     def usual_wait(self, proxy, page, time):
         return self.latency * math.prod(each.stretch(proxy, page, time) for each in self.faults)
+
+    def usual_answer(self, visit):
+        page = visit.page
+        if page.path == ROBOTS:
+            rules = b"User-agent: *\nDisallow: /private\n"
+            return Reply(body=rules, headers={"Content-Type": "text/plain"}, genuine=True)
+        return Reply(
+            body=page.html(self.token(), visit.proxy and visit.proxy.layout),
+            headers={"Set-Cookie": "visitor=known; Path=/"} if self.sets_cookies else {},
+            streams=sum(fault.streams(page) for fault in self.faults),
+            genuine=True,
+        )
 
     def answer(self, visit):
         """Settle the visit's reply: that of the first fault that has one, or else the page."""
         page = visit.page
         reply = next(filter(None, (fault.meet(visit) for fault in self.faults)), None)
-        if reply is None:
-            streams = sum(fault.streams(page) for fault in self.faults)
-            body = b"User-agent: *\nDisallow: /private\n" if page.path == ROBOTS else page.body
-            reply = Reply(body=body, streams=streams, genuine=True)
+        reply = reply or (page.serve or self.usual_answer)(visit)
+        if reply.genuine:
+            page.true_answers.add((reply.status, reply.body))
         if reply.wait is None:
             usual = self.usual_wait(visit.proxy, page, visit.start)
             reply = replace(reply, wait=usual * self.random.lognormvariate(0, 0.2))

@@ -27,6 +27,20 @@ class Startproject(OneStartUrl):
         world.settings.update(DOWNLOAD_DELAY=1, CONCURRENT_REQUESTS_PER_DOMAIN=1)
 
 
+class Pagination(CrawlFault):
+    """Each page of a site is known only from the one before."""
+
+    def __init__(self, world):
+        last = {}
+        for page in world.pages:
+            page.parent, last[page.site] = last.get(page.site), page
+
+
+class Cookies(CrawlFault):
+    def __init__(self, world):
+        world.sets_cookies = True
+
+
 class Posts(CrawlFault):
     def __init__(self, world):
         self.pages = world.random.sample(world.pages[1:], world.random.randint(5, 40))

@@ -1,10 +1,11 @@
 """Pages that fail, or take long, through every proxy."""
 
-from ..world import Fault, Reply, Stage
+from ..world import Fault, Harm, Reply, Stage
 
 
 class BadPages(Fault):
     stage = Stage.PAGE
+    harm = Harm.PAGES
 
     def __init__(self, world):
         self.pages = set(self.choose(world))
@@ -55,6 +56,7 @@ class Heavy(Fault):
     """The site takes far longer to make a few pages."""
 
     stage = Stage.PAGE
+    harm = Harm.PAGES
 
     def __init__(self, world):
         self.pages = set(world.random.sample(world.pages, world.random.randint(2, 8)))

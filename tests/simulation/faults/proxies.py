@@ -87,12 +87,12 @@ class Liars(Broken):
 
 class Advert(Liars):
     def draw_lie(self, random):
-        return Reply(body=b"<html><h1>Buy more proxies</h1></html>", wait=0.03, advert=True)
+        return Reply(body=b"<html><h1>Buy more proxies</h1></html>", wait=0.03)
 
 
 class OddStatus(Liars):
     def draw_lie(self, random):
-        return Reply(random.choice([400, 404, 451, 999]), wait=0.05, false_status=True)
+        return Reply(random.choice([400, 404, 451, 999]), wait=0.05)
 
 
 class TurnsToAdvert(Advert):
@@ -128,9 +128,12 @@ class Chancy(Fault):
         return world.proxies
 
     def meet(self, visit):
-        if visit.proxy in self.proxies and self._world.unlucky(visit, self.odds):
-            return self._world.random.choice(self.ways)
+        if visit.proxy in self.proxies and self._world.random.random() < self.odds:
+            return self.refuse(visit)
         return None
+
+    def refuse(self, visit):
+        return self._world.random.choice(self.ways)
 
 
 class AllFlaky(Chancy):

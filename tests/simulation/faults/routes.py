@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from ..world import ROBOTS, Fault, Reply, Span, Stage
+from ..world import ROBOTS, Fault, Harm, Reply, Span, Stage
 
 BLOCK_PAGE = b"<html><h1>Prove that you are human</h1></html>"
 
@@ -11,15 +11,19 @@ BLOCK_PAGE = b"<html><h1>Prove that you are human</h1></html>"
 class Bans(Fault):
     stage = Stage.ROUTE
     refusal = Reply(403)
+    share = (0.2, 0.7)
 
     def __init__(self, world):
         self.site = world.random.choice(world.sites)
-        self.proxies = set(world.victims(world.random.uniform(0.2, 0.7)))
+        self.proxies = set(world.victims(world.random.uniform(*self.share)))
         self.span = world.random.choice([Span(), world.span()])
 
     def meet(self, visit):
         banned = visit.proxy in self.proxies and visit.site == self.site
-        return self.refusal if banned and visit.start in self.span else None
+        return self.refuse(visit) if banned and visit.start in self.span else None
+
+    def refuse(self, visit):
+        return self.refusal
 
     def opens(self, proxy, site, time):
         return self.span.after(time) if proxy in self.proxies and site == self.site else time
@@ -52,6 +56,7 @@ class TimedBans(Fault):
     """An address that has had its allowance is refused for a while, and is not told how long."""
 
     stage = Stage.ROUTE
+    harm = Harm.LIMIT
 
     def __init__(self, world):
         self.site = world.random.choice(world.sites)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from ..world import SLOWEST_PACE, Fault, Reply, Span, Stage
+from ..world import SLOWEST_PACE, Fault, Harm, Reply, Span, Stage
 from .proxies import NO_WAY_OUT, RESET
 
 
@@ -43,6 +43,7 @@ class Gone(Outage):
     """One of several sites never answers."""
 
     sites = 3
+    harm = Harm.LIMIT
 
     def __init__(self, world):
         self.site, self.span = world.sites[-1], Span()
@@ -62,6 +63,8 @@ class SlowSpell(SiteFault):
 
 class Quota(SiteFault):
     """So many pages a minute for everyone together, with an honest Retry-After."""
+
+    harm = Harm.LIMIT
 
     def __init__(self, world):
         super().__init__(world)
@@ -83,6 +86,7 @@ class Quota(SiteFault):
 class SiteLimit(SiteFault):
     """A leaky bucket that nobody is told of. Going over may shut the door for a while."""
 
+    harm = Harm.LIMIT
     per_address = False
     penalty_between = (0, 0)
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ..world import Fault, Reply, Span, Stage
+from ..world import Fault, Harm, Reply, Span, Stage
 
 NEVER = Span(0, 0)
 PRICES = {"datacentre": 0.5, "residential": 4.0, "mobile": 12.0}  # of a gigabyte
@@ -13,6 +13,7 @@ class Tiers(Fault):
     """The first site refuses the cheapest tier, the second no tier, and any others by chance."""
 
     stage = Stage.CRAWL
+    harm = Harm.PATH
     pool = (30, 120)
     sites = 2
 
