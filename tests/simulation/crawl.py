@@ -105,7 +105,7 @@ class WorldSpider(scrapy.Spider):
     async def start(self):
         self.crawler.signals.connect(self.state_changed, signals.state_changed)
         self.crawler.signals.connect(self.session_moved, signals.session_moved)
-        self.pages = self.trace.world.pages
+        self.pages, self.done = self.trace.world.pages, set()
         self.children = defaultdict(list)
         for number, page in enumerate(self.pages):
             self.children[page.parent].append((number, page))
@@ -132,6 +132,7 @@ class WorldSpider(scrapy.Spider):
 
     def ended(self, number, **result):
         self.trace.endings.append(Ending(self.pages[number], clock.now(), **result))
+        self.done.add(self.pages[number])
         return self.requests_after(self.pages[number])
 
     def state_changed(self, transition):

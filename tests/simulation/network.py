@@ -54,14 +54,18 @@ class Network:
         url = urlparse_cached(request)
         return self.pages.setdefault(request.url, Page(url.hostname, url.path))
 
+    def is_wanted(self, request, page):
+        """By the spider or Scrapy. If not, it is the plugin's own, whatever its headers say."""
+        has_ended = (page.moved_from or page) in self.crawler.spider.done
+        return page.path == ROBOTS or (request.errback is not None and not has_ended)
+
     async def download(self, request):
         page = self.page_for(request)
         address = urlsplit(request.meta.get("proxy") or "").netloc.rpartition("@")[2]
         visit = Visit(self.proxies.get(address), page, clock.now(), request.method)
         visit.cookies = (request.headers.get("Cookie") or b"").decode()
         visit.no_cache = b"no-cache" in (request.headers.get("Cache-Control") or b"")
-        # Each of the spider's requests has an errback, so one that forgets the header shows too.
-        visit.own = visit.no_cache or not (request.errback or page.path == ROBOTS)
+        visit.own = visit.no_cache or not self.is_wanted(request, page)
         self.trace.visits.append(visit)
         self.world.answer(visit)
         try:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import pairwise
 
 from ..world import Fault, Reply, Stage
 from .content import Content, as_json, move
@@ -30,6 +31,10 @@ class SingleUse(Content):
 
 
 class SingleUseRedirect(SingleUse):
+    """A site of nothing but links to downloads."""
+
+    share = (1, 1)
+
     def __init__(self, world):
         super().__init__(world)
         self._redirects = {page: move(page, "files.test") for page in self.pages}
@@ -64,14 +69,15 @@ class LoggedIn(Fault):
 
     def __init__(self, world):
         self._world = world
-        self.steps = world.plain_pages(world.random.uniform(0.1, 0.3))
-        previous = None
-        for page in self.steps:
-            if previous:
-                page.parent, page.serve = previous, self.add
-            else:
-                page.method, page.serve = "POST", self.log_in
-            previous = page
+        if not (plain := world.plain_pages()):
+            return
+        login, *others = plain
+        login.method, login.serve = "POST", self.log_in
+        for page in others:
+            page.parent = login
+        self.steps = others[:: world.random.randint(3, 10)]
+        for previous, page in pairwise([login, *self.steps]):
+            page.parent, page.serve = previous, self.add
 
     def log_in(self, visit):
         headers = {"Set-Cookie": f"{LOGIN_COOKIE}; Path=/"}
