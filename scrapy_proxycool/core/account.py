@@ -17,9 +17,9 @@ from .policy import Policy
 FALSE_LOSS = 1e-4  # of the pages that are given up, the share that may have been merely unlucky
 MOST_WITNESSES = 30
 USUAL_ATTEMPTS = Policy().max_attempts
-# For an answer that is new to its site: through routes that work, and through unknown ones.
-WITNESSES = {Look.RICH: 1, Look.PLAIN: 2, Look.THIN: 4}
-FIRST_WITNESSES = {Look.RICH: 1, Look.PLAIN: 3, Look.THIN: 9}
+# For the first answer of its kind: a page that looks like a wall, and a status or a redirect.
+SUSPECT_WITNESSES, STATUS_WITNESSES = 4, 2
+FIRST_WITNESSES = {Look.RICH: 1, Look.PLAIN: 6, Look.THIN: 9}  # through proxies that are unknown
 MANY_EXITS = 20  # that must refuse a page, while most of the list may be banned
 OTHER_EXITS_WAIT = 60.0  # seconds, for those that are cooling
 # Even with no time to wait, a page may pass over a few proxies that fail at once.
@@ -52,12 +52,15 @@ def witnesses_needed(doubt: Doubt, page: Page, case: Case) -> int:
 def first_witnesses(doubt: Doubt) -> int:
     """For the first answer of its kind."""
     lease = doubt.lease
-    look = lease.sighting.content.look if lease.sighting else Look.PLAIN
-    if lease.site.has_pages:
-        return WITNESSES[look]
-    if lease.proxy.has_served:  # at other sites, so that only a lack of text raises the doubt
-        return WITNESSES[look] if look is Look.THIN else 1
-    return FIRST_WITNESSES[look]
+    is_unknown = not (lease.site.has_pages or lease.proxy.has_served)
+    if lease.sighting is None:
+        return STATUS_WITNESSES + is_unknown
+    look = lease.sighting.content.look
+    if is_unknown:
+        return FIRST_WITNESSES[look]
+    # With no history at the site, only a lack of text speaks against a page.
+    is_suspect = doubt.is_suspect if lease.site.has_pages else look is Look.THIN
+    return SUSPECT_WITNESSES if is_suspect else 1
 
 
 def witnesses_of(held: Doubt) -> list[Doubt]:
@@ -124,11 +127,12 @@ def not_before(doubt: Doubt, case: Case) -> float:
     """When the page may go again. With no control, only time can rule out an outage."""
     page, site = doubt.lease.page, doubt.lease.site
     doubts, policy = page.standing_doubts, page.policy.for_cause(doubt.outcome.cause)
-    is_uncompared = doubts and site.has_pages and site.last_served < doubts[0].lease.serial
-    if is_uncompared and not site.control and not doubt.is_cleared and len(doubts) > 1:
-        if _weight(page, case) + 1 / witnesses_needed(doubt, page, case) >= 1:
-            return doubt.raised_at + max(told_to_wait(doubt), min(policy.cooldown, policy.max_wait))
-    return doubt.raised_at + told_to_wait(doubt)
+    wait = told_to_wait(doubt)
+    if len(doubts) > 1 and doubt in doubts and site.has_pages and not site.control:
+        is_last = _weight(page, case) + 1 / witnesses_needed(doubt, page, case) >= 0.999
+        if is_last and site.last_served < doubts[0].lease.serial:
+            wait = max(wait, min(policy.cooldown, policy.max_wait))
+    return doubt.raised_at + wait
 
 
 def told_to_wait(doubt: Doubt) -> float:

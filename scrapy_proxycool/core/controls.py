@@ -6,50 +6,55 @@ from enum import Enum
 
 from .evidence import Case
 from .page import Doubt, Lease, Page, Purpose
-from .records import Control, Site
+from .records import HANDFUL, Control, Site
 
-HANDFUL = 8
 SHARE = 0.02  # of the pages served
 MOST_SAVED = 4 * HANDFUL
 MAX_CONTROL_SIZE = 1_000_000
 
 
 class Need(Enum):
-    """How much a request matters, as the balance that must be left for more urgent ones."""
+    """How much a request matters, as the allowance that it needs: the rest is for more urgent ones."""
 
-    ROUTINE = HANDFUL / 2 + 1  # the site has often answered like this, and truly
+    ROUTINE = HANDFUL / 2 + 1  # the answer is very likely true
     NEWS = 1.0
     TROUBLE = float("-inf")  # something is wrong already, so the budget does not bind
 
     @classmethod
-    def of(cls, doubt: Doubt, case: Case) -> Need:
-        lease, site, tally = doubt.lease, doubt.lease.site, case.tally(doubt.kind)
-        if doubt.is_answer:
-            if tally.overturned:
-                return cls.TROUBLE
-        elif site.last_served < lease.serial or case.is_full(lease.proxy):
+    def of_witness(cls, doubt: Doubt, case: Case) -> Need:
+        tally = case.tally(doubt.kind)
+        if tally.overturned and doubt.is_answer:
             return cls.TROUBLE
-        return cls.ROUTINE if tally.stood and site.has_served_through(lease.proxy) else cls.NEWS
+        is_likely_true = tally.stood or (doubt.lease.sighting and not doubt.is_suspect)
+        return cls.ROUTINE if is_likely_true else cls.NEWS
+
+    @classmethod
+    def of_control(cls, doubt: Doubt, case: Case) -> Need:
+        lease = doubt.lease
+        is_news = not (doubt.is_answer and case.tally(doubt.kind).stood)
+        may_be_outage = is_news and lease.site.last_served < lease.serial
+        if doubt.is_suspect and (may_be_outage or case.is_full(lease.proxy)):
+            return cls.TROUBLE
+        return cls.of_witness(doubt, case)
 
 
 class Controls:
     def __init__(self) -> None:
         self.is_closing = False
-        self._balance = float(HANDFUL)
 
-    def can_afford(self, need: Need) -> bool:
-        return self._balance >= need.value and not self.is_closing
+    def can_afford(self, site: Site, need: Need) -> bool:
+        return site.allowance >= need.value and not self.is_closing
 
-    def spend(self, need: Need) -> None:
-        self._balance -= need is not Need.TROUBLE
+    def spend(self, site: Site) -> None:
+        site.allowance = max(site.allowance - 1, 0.0)
 
-    def refund(self) -> None:
-        """A request has not reached its site."""
-        self._balance = min(self._balance + 1, max(self._balance, HANDFUL))
+    def refund(self, site: Site) -> None:
+        """A request has failed on its way."""
+        site.allowance += site.allowance < HANDFUL
 
-    def refill(self) -> None:
+    def refill(self, site: Site) -> None:
         """A suspicion has proved right."""
-        self._balance = max(self._balance, HANDFUL)
+        site.allowance = max(site.allowance, HANDFUL)
 
     def served(self, lease: Lease) -> None:
         """An ordinary page earns its share, and becomes its site's control page if it may."""
@@ -58,7 +63,7 @@ class Controls:
             site.needs_no_cookies = True
         if page.purpose is not Purpose.WORK or page.is_robots:
             return
-        self._balance = min(self._balance + SHARE, MOST_SAVED)
+        site.allowance = min(site.allowance + SHARE, MOST_SAVED)
         is_fit = answer and answer.status == 200 and not (answer.is_cached or page.redirects)
         if is_fit and lease.replica and lease.size <= MAX_CONTROL_SIZE:
             site.control = Control(

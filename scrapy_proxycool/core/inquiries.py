@@ -44,7 +44,8 @@ class Inquiries:
         page.held_for += account.told_to_wait(doubt)
         inquiry = Inquiry(doubt.lease, self.trace_back(doubt, now))
         self._file(inquiry)
-        return self._step(inquiry, set(), now)
+        held = self.by_site[inquiry.doubt.lease.site].values()
+        return self._step(inquiry, {each.doubt.kind for each in held if each.copies}, now)
 
     def review(self, site: Site, now: float) -> None:
         has_changed = site in self.by_site
@@ -126,16 +127,13 @@ class Inquiries:
             needed = max(needed, 2)  # its route's word is not enough
         if sum(each.is_charged for each in witnesses) >= needed:
             return Verdict.DELIVER
-        if len(witnesses) < needed and not case.tally(doubt.kind).overturned:
+        inquiry.awaits = tuple(each for each in witnesses if each.is_open)
+        if not case.tally(doubt.kind).overturned and (inquiry.copies or len(witnesses) < needed):
             if doubt.kind in leading and not inquiry.copies:
                 return Verdict.WITHHOLD
             leading.add(doubt.kind)
         self._send_copies(inquiry, needed - len(witnesses), now)
-        if inquiry.copies_out:
-            leading.add(doubt.kind)
-            return Verdict.WITHHOLD
-        inquiry.awaits = tuple(each for each in witnesses if each.is_open)
-        return Verdict.WITHHOLD if inquiry.awaits else Verdict.DELIVER
+        return Verdict.WITHHOLD if inquiry.awaits or inquiry.copies_out else Verdict.DELIVER
 
     def _has_ordinary_copy(self, page: Page) -> bool:
         """Whether a shape that a copy got has been trusted since."""
@@ -162,8 +160,9 @@ class Inquiries:
             needed = min(needed, lease.rings.size)
         missing = needed - len({each.lease.exit for each in doubts})
         # Walls are quick, so the requests that were out with it may yet bring a better answer.
-        is_early = needed > 1 and self._has_rivals(best, missing)
-        if is_early and now < (until := best.raised_at + patience / 2):
+        first = min(doubts, key=lambda each: each.raised_at, default=best)
+        is_early = needed > 1 and self._has_rivals(best, first.raised_at, missing)
+        if is_early and now < (until := first.raised_at + patience / 2):
             inquiry.until = until
             return Verdict.WITHHOLD
         if missing > 0 and now < (until := inquiry.doubt.raised_at + patience):
@@ -183,7 +182,7 @@ class Inquiries:
         assert doubt.lease.sighting
         return doubt.lease.site.truth.merit(doubt.lease.sighting)
 
-    def _has_rivals(self, best: Doubt, missing: int) -> bool:
+    def _has_rivals(self, best: Doubt, since: float, missing: int) -> bool:
         site, sighting = best.lease.site, best.lease.sighting
         assert sighting
         out = [
@@ -194,7 +193,7 @@ class Inquiries:
         if missing > 0:
             return bool(out)
         is_weak = sighting.content.look is Look.THIN or site.truth.is_poor(sighting)
-        return is_weak and any(each.issued < best.raised_at for each in out)
+        return is_weak and any(each.issued < since for each in out)
 
     def _doubts_redirect(self, inquiry: Inquiry, now: float) -> bool:
         """A block page looks the same to everybody, so it is the redirect that has to be checked."""
@@ -242,14 +241,14 @@ class Inquiries:
 
     def _send_copies(self, inquiry: Inquiry, missing: int, now: float) -> None:
         doubt = inquiry.doubt
-        need = Need.of(doubt, self._evidence.case(doubt.lease.site))
+        need = Need.of_witness(doubt, self._evidence.case(doubt.lease.site))
         while (
             doubt.lease.replica
             and inquiry.copies_out < missing
             and inquiry.copies < missing + SPARE_COPIES
-            and self._controls.can_afford(need)
+            and self._controls.can_afford(doubt.lease.site, need)
         ):
-            self._controls.spend(need)
+            self._controls.spend(doubt.lease.site)
             inquiry.copies, inquiry.copies_out = inquiry.copies + 1, inquiry.copies_out + 1
             self._subjects[copy := self._controls.copy(doubt.lease, Purpose.WITNESS)] = inquiry
             self._dispatch.queue(copy, now)

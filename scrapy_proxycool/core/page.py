@@ -229,6 +229,12 @@ class Doubt:
         return self.outcome.sign in UNCHECKED
 
     @property
+    def is_suspect(self) -> bool:
+        """Whether it is a failure, or a page that looks like one."""
+        sighting = self.lease.sighting
+        return not self.is_answer or bool(sighting and self.lease.site.truth.is_suspect(sighting))
+
+    @property
     def attempt(self) -> Attempt:
         lease, outcome = self.lease, self.outcome
         seen = outcome.cause, outcome.phase, outcome.evidence

@@ -121,7 +121,7 @@ class Pool:
         is_slot_full = any(not each.serial for each in self._breakers.leases if each.site is site)
         if rings.working or rings.prices[1] or is_slot_full or not (after.replica and site.demand):
             return False
-        return controls.can_afford(Need.NEWS) and self._dispatch.send_now(
+        return controls.can_afford(site, Need.NEWS) and self._dispatch.send_now(
             controls.copy(after, Purpose.SCOUT), now
         )
 
@@ -183,9 +183,9 @@ class Pool:
         if page.purpose is Purpose.WITNESS:
             self._inquiries.copy_ended(page, lease, doubt)
             if has_failed:
-                controls.refund()
+                controls.refund(lease.site)
         elif not has_failed:
-            controls.spend(Need.NEWS)
+            controls.spend(lease.site)
         elif doubt and doubt.outcome.sign is not Sign.OVERDUE:
             self._scout(lease, now)
 

@@ -22,6 +22,7 @@ from .waiting.latency import Latency
 from .waiting.stall import Stall
 
 RECENT_SERVERS = 64
+HANDFUL = 8  # requests of the pool's own, which each site is allowed from the start
 
 
 class Breaker:
@@ -160,6 +161,7 @@ class Control(NamedTuple):
 
 class Site(Breaker):
     __slots__ = (
+        "allowance",
         "closed_routes",
         "control",
         "has_pages",
@@ -198,7 +200,8 @@ class Site(Breaker):
         self.last_failure: Outcome | None = None
         self.misses = 0  # failures in a row of every kind, through any endpoint
         self.is_failing = False  # its pages have been ruled out as the cause; kept by evidence
-        self.control: Control | None = None  # this and the next are kept by controls
+        self.control: Control | None = None  # this and the next two are kept by controls
+        self.allowance = float(HANDFUL)
         self.needs_no_cookies = False
         self.withheld = 0  # pages, kept by inquiries
         self.warned_after = -1  # `last_served` at the latest warning of a stall, kept by patience

@@ -200,7 +200,7 @@ class Results:
     def _overturn(self, doubt: Doubt, success: Lease, now: float) -> None:
         lease = doubt.lease
         if doubt.is_answer:
-            self._controls.refill()
+            self._controls.refill(lease.site)
         # The rank serves every site, so it hears only of what other sites would suffer too.
         is_general = lease.proxy.suspect in doubt.outcome.suspects or len(self._breakers.sites) == 1
         if self._evidence.overturn(doubt, success, now) and is_general:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from .content import Look
 from .controls import Need
 from .inquiries import Inquiries, Inquiry
 from .outcome import Sign
@@ -89,11 +88,13 @@ class Settling:
         case = self._evidence.case(site)
         if proxy.label in site.in_use or (site.site, proxy.label) in self._out:
             return math.inf
+        if inquiry and inquiry.copies_out:
+            return math.inf
         if inquiry and not doubt.is_open:
             return now
         if (due := self._due_at(doubt)) > now:
             return due
-        need = Need.of(doubt, case)
+        need = Need.of_control(doubt, case)
         if need is Need.TROUBLE and not case.is_full(proxy) and site.demand and self._out:
             return now + QUIET  # one at a time, since the first may show an outage
         is_usable = inquiry is None or not inquiry.was_controlled
@@ -110,10 +111,11 @@ class Settling:
 
     def _send(self, site: Site, label: str | None, need: Need, now: float) -> bool:
         if not (
-            self._controls.can_afford(need) and (control := self._controls.control(site, label))
+            self._controls.can_afford(site, need)
+            and (control := self._controls.control(site, label))
         ):
             return False
-        self._controls.spend(need)
+        self._controls.spend(site)
         self._out.add((site.site, label))
         self._dispatch.queue(control, now)
         return True
@@ -151,7 +153,4 @@ class Settling:
             return doubt.outcome.sign is Sign.THROTTLED
         if self._evidence.is_damning(doubt):
             return True
-        sighting = lease.sighting
-        return bool(
-            sighting and (sighting.content.look is Look.THIN or site.truth.is_poor(sighting))
-        )
+        return doubt.is_suspect or bool(lease.sighting and site.truth.is_poor(lease.sighting))

@@ -16,6 +16,7 @@ from .content import Content, Look
 
 MARKUP_BITS = 4096
 SAME_MARKUP = 0.6  # the share that two pages of one shape have in common
+FRAME = 0.4  # the share of a trusted shape that the site's other templates have too
 SAME_SIZE = 4  # a factor
 SAME_WORDS = 0.7  # the share of a page's words that another layout of it keeps
 MAX_SHAPES = 64
@@ -90,6 +91,14 @@ class Truth:
     def is_poor(self, sighting: Sighting) -> bool:
         """Whether it has nothing of its own to say: other URLs got its words, or it has few."""
         return self._is_repeated(sighting.content) or self._is_scanty(sighting.content)
+
+    def is_suspect(self, sighting: Sighting) -> bool:
+        """Whether it is like a wall: with few links, and either poor or in none of the site's frames."""
+        if sighting.content.look is Look.RICH:
+            return False
+        markup, frames = sighting.shape.markup, (e.markup for e in self._shapes if e.is_trusted)
+        is_framed = any((markup & each).bit_count() >= FRAME * each.bit_count() for each in frames)
+        return not is_framed or self.is_poor(sighting)
 
     def kind_of(self, sighting: Sighting) -> Hashable:
         """A copy of one true page must not discredit the shape that it shares with the rest."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container
 
 from ..evidence import Case
 from ..pace.paces import Paces
@@ -54,7 +53,7 @@ class Picker:
         self._page, self._site, self._rings, self._paces = page, site, rings, paces
         self._session, self._now, self._may_probe = session, now, may_probe
         self._case = case
-        self._avoid: Container[str] = ()
+        self._avoid: set[str] = set()
         self._lenient = False  # suspects will do
         self._probes = Standing.WORKING  # the worst standing whose route may be probed
         self._passed_over = False
@@ -71,6 +70,8 @@ class Picker:
         if page.tried or site.is_in_doubt or page.purpose is Purpose.CONTROL:
             # A failure here should mean something, so it goes through the surest endpoint.
             self._avoid = {*page.tried, *(each.lease.proxy.label for each in self._case.run)}
+            if page.purpose is Purpose.WITNESS:
+                self._avoid |= {each.label for each in self._case.runs}
             if site.is_in_doubt:
                 self._probes = Standing.RETURNING  # since its best routes have cooled
             proxy = None if site.pace.rate else self._latest_server()
@@ -102,13 +103,13 @@ class Picker:
 
     def _second_best(self, last_tried: list[str]) -> Proxy | None:
         """Lower the bar a step at a time."""
-        self._avoid = last_tried
+        self._avoid = set(last_tried)
         if self._site.has_pages and self._passed_over and (proxy := self._ranked()):
             return proxy
         if proxy := self._trial(Standing.UNTRIED):
             return proxy
         self._lenient, self._probes = True, Standing.UNPROMISING
-        for self._avoid in (last_tried, ()) if last_tried else ((),):
+        for self._avoid in (self._avoid, set[str]()) if last_tried else (self._avoid,):
             proxy = self._ranked() if self._passed_over else None
             if proxy := proxy or self._trial(Standing.UNPROMISING):
                 return proxy
