@@ -41,8 +41,11 @@ def classify_response(response: Response, policy: Policy, *, tunnelled: bool) ->
     # Either may come from a provider that does not sign its errors, and no spider wants them.
     if status == 407 or (status == 402 and not tunnelled):
         return site_said(Sign.REFUSED, evidence)
-    if status in _SITE_DOWN:
-        return site_said(Sign.THROTTLED if wait else Sign.UNAVAILABLE, evidence, wait)
+    if wait and status in (429, 503):
+        return site_said(Sign.THROTTLED, evidence, wait)
+    # On the others Retry-After is no sign of a limit: Cloudflare adds it for any broken URL.
+    if status in _SITE_DOWN or (wait and 520 <= status < 530):
+        return site_said(Sign.UNAVAILABLE, evidence, wait)
     return site_said(
         Sign.PAGE_ERROR if status >= 500 or status in (408, 429) else Sign.SERVED, evidence
     )
