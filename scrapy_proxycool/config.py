@@ -18,7 +18,7 @@ from scrapy.downloadermiddlewares.redirect import BaseRedirectMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
-from .classify.classifier import load_hooks
+from .classify.hooks import load_hooks
 from .compat.components import component_classes
 from .core import values
 from .core.bulk import collector_paused

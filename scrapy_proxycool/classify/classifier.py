@@ -8,28 +8,28 @@ from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.http import Response, TextResponse
+from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.http.request import NO_CALLBACK
 from scrapy.responsetypes import responsetypes
-from scrapy.utils.misc import load_object
+from scrapy.utils.response import get_meta_refresh
 
-from ..compat.compression import decoded_body
+from ..compat.commands import is_for_display
+from ..compat.compression import decoded_body, scrapy_unpacks, will_unpack
 from ..core.outcome import BANS, NOTHING, SERVED, Outcome, Sign, printable
 from ..core.policy import Policy
 from ..core.states import Cause, Phase
-from ..core.values import ConfigError, located
+from ..core.values import located
 from .answers import is_robots_txt
 from .exceptions import classify_exception
+from .hooks import HOOKS, as_hooks, refuse_async_hooks
 from .responses import classify_response, site_said
 
 logger = logging.getLogger(__name__)
 
-_HOOKS = ("proxycool_classify", "response_is_ban", "exception_is_ban")
 _PAGES = (Sign.SERVED, Sign.PAGE_ERROR, Sign.UNAVAILABLE, Sign.NOTHING)
 
 
@@ -40,28 +40,10 @@ class Reading(NamedTuple):
 
 
 _GOOD = Reading(SERVED, passes=True)
-
-
-def load_hooks(value: Any) -> object:
-    """PROXYCOOL_CLASSIFIER: a function, or a class with any of the spider's hook methods."""
-    if value == "":
-        return None
-    try:
-        hooks = load_object(value)
-        if hasattr(hooks, "from_crawler"):
-            return hooks  # settings are also checked where there is no crawler
-        hooks = hooks() if inspect.isclass(hooks) else hooks
-    except (ImportError, NameError, TypeError, ValueError) as error:
-        raise ConfigError(f"it cannot be loaded: {error}") from None
-    return _as_hooks(hooks)
-
-
-def _as_hooks(hooks: object) -> object:
-    if any(hasattr(hooks, name) for name in _HOOKS):
-        return hooks
-    if not callable(hooks):
-        raise ConfigError(f"expected a function, or a class with one of {', '.join(_HOOKS)}")
-    return SimpleNamespace(proxycool_classify=hooks)
+_CLEARED = Reading(SERVED, passes=True, wanted=True)
+_DAMAGED = Reading(
+    Outcome(Sign.BROKEN, Cause.SLOW_BODY, Phase.BODY, "body will not unpack"), passes=False
+)
 
 
 class Classifier:
@@ -70,8 +52,10 @@ class Classifier:
         self._crawler = crawler
         if from_crawler := getattr(hooks, "from_crawler", None):
             with located("PROXYCOOL_CLASSIFIER"):
-                hooks = _as_hooks(from_crawler(crawler))
+                hooks = as_hooks(from_crawler(crawler))
+        refuse_async_hooks(crawler.spider or crawler.spidercls)
         self._project_hooks = hooks
+        self._unpacks = scrapy_unpacks(settings)
         self._max_size = settings.getint("DOWNLOAD_MAXSIZE")
         self._allow_all = settings.getbool("HTTPERROR_ALLOW_ALL")
         self._allowed = [int(code) for code in settings.getlist("HTTPERROR_ALLOWED_CODES")]
@@ -82,7 +66,7 @@ class Classifier:
     def _hooks(self) -> dict[str, Callable[..., Any]]:
         spider, project = self._crawler.spider, self._project_hooks
         found = {
-            name: getattr(spider, name, None) or getattr(project, name, None) for name in _HOOKS
+            name: getattr(spider, name, None) or getattr(project, name, None) for name in HOOKS
         }
         return {name: hook for name, hook in found.items() if hook}
 
@@ -96,29 +80,84 @@ class Classifier:
         is_robots: bool = False,
     ) -> Reading:
         outcome = classify_response(response, policy, tunnelled=tunnelled)
-        if outcome is SERVED and not (policy.ban_patterns or self._hooks):
-            return _GOOD
+        if outcome is SERVED and not (policy.ban_patterns or policy.ok_patterns or self._hooks):
+            reading = _GOOD
+        else:
+            reading = self._overlay(request, response, policy, outcome, is_robots=is_robots)
+        if reading.passes and policy.check_pages and self._is_damaged(request, response):
+            return _DAMAGED
+        return reading
+
+    def _overlay(
+        self,
+        request: Request,
+        response: Response,
+        policy: Policy,
+        outcome: Outcome,
+        *,
+        is_robots: bool,
+    ) -> Reading:
         if outcome.sign is Sign.PAGE_ERROR and not (is_robots or response.status in self._retried):
             outcome = replace(outcome, sign=Sign.SERVED)  # final, and so compared as a 404 is
         was_ban = outcome.sign in BANS
         from_site = was_ban or outcome.sign in _PAGES
-        if policy.ban_patterns or self._hooks:
+        if policy.ban_patterns or policy.ok_patterns or self._hooks:
             readable = self.readable(request, response)
             if is_robots and outcome is SERVED and is_robots_txt(readable.body):
                 return _GOOD  # "Disallow: /captcha" is no block page
             if outcome.sign in _PAGES and isinstance(readable, TextResponse):
-                outcome = _matched(readable, policy) or outcome
+                outcome = self._by_patterns(request, readable, policy, is_robots) or outcome
             try:
-                outcome = self._ask_about_response(request, readable, outcome, from_site)
+                custom = self._custom(request, readable, outcome)
+                if custom is SERVED:
+                    return _CLEARED
+                outcome = custom or self._ask_if_ban(request, readable, outcome, from_site)
             except Exception:
                 return self._crashed(outcome)
-        if from_site and not 200 <= response.status < 300 and self._is_wanted(request, response):
+        is_unasked_ban = outcome.sign in BANS and is_for_display(request)
+        if from_site and not is_unasked_ban and self._is_wanted(request, response):
             # It is a page like any other to this spider, though Retry-After still binds.
             if outcome.sign in BANS and not outcome.retry_after:
                 outcome = replace(outcome, sign=Sign.SERVED)
             return Reading(outcome, passes=True, wanted=True)
         is_cleared = was_ban and outcome.sign is Sign.SERVED  # by a hook, which has the last word
         return Reading(outcome, passes=outcome.sign in _PAGES, wanted=is_cleared)
+
+    def _by_patterns(
+        self, request: Request, response: TextResponse, policy: Policy, is_robots: bool
+    ) -> Outcome | None:
+        for pattern in policy.ban_patterns:
+            if pattern.search(response.text):
+                evidence = f"page matches {printable(pattern.pattern, 60)!r}"
+                return site_said(Sign.REFUSED, evidence, phase=Phase.BODY)
+        is_media = request.callback is NO_CALLBACK
+        is_page = response.status == 200 and not (is_robots or is_media or request.method == "HEAD")
+        if (
+            is_page
+            and policy.ok_patterns
+            and not any(pattern.search(response.text) for pattern in policy.ok_patterns)
+            and not self._refreshes(request, response)
+        ):
+            return site_said(Sign.REFUSED, "page matches none of ok_patterns", phase=Phase.BODY)
+        return None
+
+    def _refreshes(self, request: Request, response: Response) -> bool:
+        """Whether MetaRefreshMiddleware will go on to another page."""
+        settings = self._crawler.settings
+        is_on = settings.getbool("METAREFRESH_ENABLED") and not request.meta.get("dont_redirect")
+        if not (is_on and isinstance(response, HtmlResponse)):
+            return False
+        delay, url = get_meta_refresh(response, settings.getlist("METAREFRESH_IGNORE_TAGS"))
+        is_web = bool(url and url.startswith(("http:", "https:")))
+        return is_web and (delay or 0) < settings.getint("METAREFRESH_MAXDELAY")
+
+    def _is_damaged(self, request: Request, response: Response) -> bool:
+        headers = response.headers
+        if not (self._unpacks and response.body and b"Content-Encoding" in headers):
+            return False
+        # Scrapy follows a redirect before it would unpack its body.
+        redirects = 300 <= response.status < 400 and b"Location" in headers
+        return not (request.method == "HEAD" or redirects or will_unpack(response))
 
     def of_exception(
         self, request: Request, error: Exception, known: Outcome | None, *, in_body: bool
@@ -139,11 +178,9 @@ class Classifier:
             return self._crashed(outcome)
         return Reading(outcome, passes=outcome is NOTHING)
 
-    def _ask_about_response(
+    def _ask_if_ban(
         self, request: Request, response: Response, outcome: Outcome, from_site: bool
     ) -> Outcome:
-        if custom := self._custom(request, response, outcome):
-            return custom
         is_ban = self._ask("response_is_ban", request, response) if from_site else None
         if is_ban is None or bool(is_ban) == (outcome.sign in BANS):
             return outcome
@@ -153,7 +190,13 @@ class Classifier:
 
     def _ask(self, name: str, request: Request, result: object) -> Any:
         hook = self._hooks.get(name)
-        return hook(request, result) if hook else None
+        answer = hook(request, result) if hook else None
+        if not inspect.isawaitable(answer):
+            return answer
+        if inspect.iscoroutine(answer):
+            answer.close()  # or Python would warn of each
+        self._complain(f"{name} returned an awaitable, which is ignored; return the answer itself")
+        return None
 
     def _custom(self, request: Request, result: object, usual: Outcome) -> Outcome | None:
         answer = self._ask("proxycool_classify", request, result)
@@ -166,11 +209,13 @@ class Classifier:
         return Outcome(sign, cause, usual.phase, "proxycool_classify", usual.reach)
 
     def _crashed(self, usual: Outcome) -> Reading:
-        level = logging.DEBUG if self._has_warned else logging.ERROR
-        logger.log(level, "The spider's classifier failed, so nobody is blamed", exc_info=True)
-        self._has_warned = True
+        self._complain("The spider's classifier failed, so nobody is blamed", exc_info=True)
         outcome = Outcome(Sign.NOTHING, evidence="the classifier failed", reach=usual.reach)
         return Reading(outcome, passes=usual.sign in _PAGES)
+
+    def _complain(self, message: str, *, exc_info: bool = False) -> None:
+        logger.log(logging.DEBUG if self._has_warned else logging.ERROR, message, exc_info=exc_info)
+        self._has_warned = True
 
     def readable(self, request: Request, response: Response) -> Response:
         """The response as the spider would get it. The original goes on untouched."""
@@ -188,7 +233,8 @@ class Classifier:
         )
 
     def _is_wanted(self, request: Request, response: Response) -> bool:
-        if request.callback is NO_CALLBACK:  # media pipelines ask for everything, to log it
+        # Media pipelines ask for everything, to log it.
+        if 200 <= response.status < 300 or request.callback is NO_CALLBACK:
             return False
         wanted: Container[int] | None = request.meta.get("handle_httpstatus_list")
         if request.meta.get("handle_httpstatus_all") or (wanted is None and self._allow_all):
@@ -196,12 +242,3 @@ class Classifier:
         if wanted is None:
             wanted = getattr(self._crawler.spider, "handle_httpstatus_list", self._allowed)
         return response.status in wanted
-
-
-def _matched(response: TextResponse, policy: Policy) -> Outcome | None:
-    for pattern in policy.ban_patterns:
-        if pattern.search(response.text):
-            return site_said(
-                Sign.REFUSED, f"page matches {printable(pattern.pattern, 60)!r}", phase=Phase.BODY
-            )
-    return None

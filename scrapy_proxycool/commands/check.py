@@ -11,6 +11,7 @@ from typing import Any
 from scrapy import Spider
 from scrapy.commands import ScrapyCommand
 
+from ..classify.hooks import refuse_async_hooks
 from ..compat.components import component_classes
 from ..config import PREFIX, Config, is_enabled
 from ..core.outcome import printable
@@ -86,6 +87,7 @@ def _examine(command: ScrapyCommand, spider: type[Spider], result: dict[str, Any
         skipped.append("any policy that the spider's __init__ sets")
     config.check_components(ours[0])
     check_spelling(spider, config.hooks)
+    refuse_async_hooks(spider)
     result["policy"] = {
         name: {
             "value": plain(getattr(config.policies.base, name)),

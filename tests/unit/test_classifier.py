@@ -9,8 +9,9 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers, HtmlResponse, Response, TextResponse
 from scrapy.settings import Settings
 
-from scrapy_proxycool.classify.classifier import Classifier, load_hooks
+from scrapy_proxycool.classify.classifier import Classifier
 from scrapy_proxycool.classify.fields import retry_after
+from scrapy_proxycool.classify.hooks import load_hooks
 from scrapy_proxycool.core import values
 from scrapy_proxycool.core.policy import Policy
 
@@ -94,7 +95,6 @@ def test_patterns_see_the_decoded_body_within_the_size_limit(name, compress):
     headers = {"Content-Encoding": name, "Content-Type": "text/html"}
     assert not read(headers=headers, body=compress(BLOCK)).passes
     assert read(headers=headers, body=compress(BLOCK + b" " * 10**6)).passes
-    assert read(headers=headers, body=b"corrupt").passes
 
 
 def test_patterns_leave_binary_bodies_alone():
