@@ -15,6 +15,7 @@ from twisted.web.client import HTTPConnectionPool
 from .departure import Fetch
 from .engine import download_handler
 from .selfcheck import HookFailed
+from .tls import accepts_any_certificate, certificate_check, check_connection
 
 MAX_IDLE_CONNECTIONS = 256
 
@@ -34,19 +35,25 @@ class TunnelClosed(ConnectionError):
 class _TidyConnectionPool(HTTPConnectionPool):
     """The default handler's pool, made fit for thousands of proxies that often fail."""
 
+    checks_certificates = False
+
     def getConnection(self, key: Any, endpoint: Any) -> Any:
         use = _use.get()
-        return super().getConnection(None if use and use.new_connection else key, endpoint)
+        is_checked = self.checks_certificates and key[0] == b"https"
+        # Kept on the endpoint, since Twisted may connect again from outside the request's context.
+        check = endpoint.proxycool_check = certificate_check.get() if is_checked else None
+        pending = super().getConnection(None if use and use.new_connection else key, endpoint)
+        return pending.addCallback(check_connection, check) if check else pending
 
     def _newConnection(self, key: Any, endpoint: Any) -> Any:
-        use = _use.get()
+        use, check = _use.get(), endpoint.proxycool_check
         if use and isinstance(endpoint, HostnameEndpoint) and ":" in endpoint._hostText:
             endpoint = _without_lookup(endpoint)
 
         def note(protocol: Any) -> Any:
             if use:
                 use.connected = True
-            return protocol
+            return check_connection(protocol, check) if check else protocol
 
         return self._connect(key, endpoint).addCallback(note)
 
@@ -120,5 +127,6 @@ def tidy_connections(crawler: Crawler) -> None:
         pool = getattr(handler, "_pool", None)
         if type(pool) is HTTPConnectionPool:
             pool.__class__ = _TidyConnectionPool
+            handler._pool.checks_certificates = accepts_any_certificate(handler)
         elif type(handler).__name__ == "HTTP11DownloadHandler" and pool is None:
             raise HookFailed("the default handler has no _pool")

@@ -13,6 +13,7 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 
 from .engine import engine_of
 from .selfcheck import override
+from .tls import certificate_check
 
 Fetch: TypeAlias = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -26,12 +27,16 @@ def intercept_downloads(
     abandon a download. Scrapy has no public hook here.
     """
 
+    def start(request: Request, fetch: Fetch) -> Coroutine[Any, Any, Response]:
+        certificate_check.set(None)  # the reactor may call us in another download's context
+        return send(request, fetch)
+
     def wrap_coroutine(fetch: Fetch) -> Fetch:
-        return lambda request: send(request, fetch)
+        return lambda request: start(request, fetch)
 
     def wrap_deferred(download: Any) -> Any:
         fetch = _awaiting(crawler, download)
-        return lambda request, spider: deferred_from_coro(send(request, fetch))
+        return lambda request, spider: deferred_from_coro(start(request, fetch))
 
     downloader = engine_of(crawler).downloader
     if hasattr(downloader.handlers, "download_request_async"):

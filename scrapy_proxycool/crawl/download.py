@@ -11,13 +11,17 @@ from scrapy.http import Response
 
 from ..classify.classifier import Classifier, Reading
 from ..classify.exceptions import causes
+from ..compat.commands import is_for_display, show_last_answer
 from ..compat.departure import Fetch
 from ..compat.loop import absorb_cancellation, asyncio_loop, cancellable
 from ..core.outcome import NOTHING, Sign
 from ..core.states import Cause
+from .clock import ReactorClock
+from .interception import INTERCEPTED, INTERCEPTED_EARLIER, Interception
 from .watchdog import INTERRUPTED, Download, Watchdog
 
 NO_TIMEOUT = 7 * 24 * 3600.0
+DISPLAY_WAIT = 5.0  # for another proxy, once `scrapy fetch` or the shell has a refusal to show
 
 
 class DownloadError(OSError):
@@ -33,18 +37,22 @@ class Transport:
         self._classifier = classifier
         self._watchdog = watchdog
         self._loop = asyncio_loop()
+        self._interception = Interception(ReactorClock())
 
     async def send(self, download: Download, fetch: Fetch) -> tuple[Response | Exception, Reading]:
         """The response or a secret-free exception, and what it shows."""
         transfer = download.transfer
         download.request.meta.pop("download_latency", None)  # a retry inherits it
         result: Response | Exception
+        if is_for_display(download.request):
+            show_last_answer(download.request)
         self._watchdog.add(download)
         try:
-            pending, download.cancel = cancellable(
-                download.handler.send(transfer, fetch), self._loop
-            )
-            result = await pending
+            with self._interception.watching(transfer):
+                pending, download.cancel = cancellable(
+                    download.handler.send(transfer, fetch), self._loop
+                )
+                result = await pending
         except BaseException as error:
             if download.cut_for:
                 absorb_cancellation(self._loop)
@@ -57,12 +65,28 @@ class Transport:
             self._watchdog.remove(download)
 
         if not isinstance(result, Exception):
-            return result, self._read_response(download, result)
-        if transfer.document:
-            reading = self._read_response(download, transfer.document)
+            return await self._read_answer(download, result)
+        if document := transfer.reloaded or transfer.document:
+            reading = self._read_response(download, document)
             if not reading.passes:  # a block page, which is why the page method failed
-                return transfer.document, reading
+                return document, reading
         return self._read_failure(download, result)
+
+    async def _read_answer(
+        self, download: Download, response: Response
+    ) -> tuple[Response | Exception, Reading]:
+        transfer, request = download.transfer, download.request
+        if await self._interception.is_forged(transfer):
+            return DownloadError(INTERCEPTED.evidence), Reading(INTERCEPTED_EARLIER, passes=False)
+        reading = self._read_response(download, response)
+        if (reloaded := transfer.reloaded) and reading.outcome.sign is not Sign.SERVED:
+            # The status and headers are those of a challenge that the browser has left behind.
+            response = response.replace(status=reloaded.status, headers=reloaded.headers)
+            reading = self._read_response(download, response)
+        if not reading.passes and is_for_display(request):
+            max_wait = min(download.lease.page.policy.max_wait, DISPLAY_WAIT)
+            request.meta.setdefault("proxycool", {"max_wait": max_wait})
+        return response, reading
 
     def _read_response(self, download: Download, response: Response) -> Reading:
         page, tunnelled = download.lease.page, download.transfer.tunnelled
@@ -76,6 +100,8 @@ class Transport:
             return error, Reading(NOTHING, passes=True)
         if download.cut_for is INTERRUPTED:
             return error, Reading(INTERRUPTED, passes=False)
+        if transfer.outcome is INTERCEPTED:  # our own refusal, so the hooks have no say
+            return DownloadError(INTERCEPTED.evidence), Reading(INTERCEPTED, passes=False)
         known, in_body = download.cut_for or transfer.outcome, transfer.headers_at is not None
         reading = self._classifier.of_exception(download.request, error, known, in_body=in_body)
         if transfer.endpoint.is_direct and reading.outcome.sign is Sign.PROXY_FAILED:

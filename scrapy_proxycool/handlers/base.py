@@ -13,6 +13,7 @@ from scrapy.settings import BaseSettings
 from ..compat.departure import Fetch
 from ..compat.replays import limit_replays, may_replay
 from ..compat.selfcheck import SelfCheck
+from ..compat.tls import check_ssl_objects
 from ..core.endpoint import DEFAULT_PORTS, DIRECT, Endpoint
 from .transfer import Transfer
 
@@ -46,6 +47,7 @@ class Handler:
     def add_hooks(self, selfcheck: SelfCheck, scheme: str) -> None:
         """Ask for what this adapter needs of the running handler for that scheme."""
         selfcheck.add("keep unsafe requests from being replayed", limit_replays, scheme)
+        selfcheck.add("check certificates", check_ssl_objects, scheme)
 
     def carries(self, endpoint: Endpoint) -> bool:
         return endpoint.scheme in self.schemes

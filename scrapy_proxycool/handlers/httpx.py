@@ -11,6 +11,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from ..compat.clients import Clients, httpx_speaks_socks
 from ..compat.departure import Fetch
 from ..compat.selfcheck import SelfCheck
+from ..compat.tls import check_ssl_objects
 from .base import Handler
 from .transfer import Transfer
 
@@ -39,6 +40,7 @@ class HttpxHandler(Handler):
 
     def add_hooks(self, selfcheck: SelfCheck, scheme: str) -> None:
         selfcheck.add("limit the number of httpx clients", self._clients.adopt, scheme)
+        selfcheck.add("check certificates", check_ssl_objects, scheme)
 
     async def fetch(self, transfer: Transfer, fetch: Fetch) -> Response:
         scheme, url = urlparse_cached(transfer.request).scheme, transfer.request.meta["proxy"]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
@@ -35,6 +36,7 @@ class Navigation:
         self._transfer = transfer
         self._request: browser.Request | None = None
         self._response: browser.Response | None = None
+        self._later: browser.Response | None = None  # to the latest navigation after the first
         self._complete = False
         self._body = b""
         self._measuring: set[asyncio.Task[None]] = set()
@@ -42,6 +44,7 @@ class Navigation:
         self._listeners: dict[Any, Callable[[Any], None]] = {
             "request": self._requested,
             "response": self._answered,
+            "framenavigated": self._navigated,
             "requestfinished": self._finished,
             "requestfailed": self._failed,
         }
@@ -65,11 +68,14 @@ class Navigation:
         answer = self._response
         if answer is None or not (self._complete or is_status_only(self.failure or "")):
             return None
+        return self._as_response(answer, self._body)
+
+    def _as_response(self, answer: browser.Response, body: bytes) -> Response:
         headers = Headers(answer.headers)
         headers.pop("Content-Encoding", None)
-        cls = responsetypes.from_args(headers=headers, url=answer.url, body=self._body)
+        cls = responsetypes.from_args(headers=headers, url=answer.url, body=body)
         request = self._transfer.request
-        return cls(answer.url, answer.status, headers, self._body, ["playwright"], request)
+        return cls(answer.url, answer.status, headers, body, ["playwright"], request)
 
     def outcome(self, error: Exception) -> Outcome:
         """What the download's failure shows of the proxy: nothing, unless the document failed."""
@@ -94,7 +100,7 @@ class Navigation:
             if request.redirected_from is self._request:
                 self._request, self._response, self._complete = request, None, False
                 transfer.first_byte = transfer.answered_at = None
-        elif request.is_navigation_request() and request.frame is self.page.main_frame:
+        elif self._is_for_page(request):
             self._request, transfer.started = request, transfer.now()
             self._deadline = self.loop.call_later(transfer.timeout, self._cut, TIMED_OUT)
 
@@ -102,6 +108,24 @@ class Navigation:
         if response.request is self._request:
             self._response = response
             self._transfer.first_byte = self._transfer.answered_at = self._transfer.now()
+        elif self._response and self._is_for_page(response.request):
+            self._later = response
+
+    def _navigated(self, frame: browser.Frame) -> None:
+        """A challenge that has been passed loads its URL anew."""
+        transfer, later = self._transfer, self._later
+        has_been_read = "download_latency" in transfer.request.meta  # by the handler, already
+        if later is None or frame is not self.page.main_frame or has_been_read:
+            return
+        assert self._request
+        asked = later.request
+        while asked.redirected_from:
+            asked = asked.redirected_from
+        if urlsplit(asked.url)[:3] == urlsplit(self._request.url)[:3]:
+            transfer.reloaded = self._as_response(later, b"")
+
+    def _is_for_page(self, request: browser.Request) -> bool:
+        return request.is_navigation_request() and request.frame is self.page.main_frame
 
     def _finished(self, request: browser.Request) -> None:
         transfer = self._transfer

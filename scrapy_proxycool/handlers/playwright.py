@@ -201,6 +201,7 @@ class PlaywrightHandler(Handler):
                 raise BrowserError(f"the browser closed during the {request.method}")
         transfer, visit.rendering = visit.transfer, asyncio.current_task()
         transfer.started, transfer.first_byte, transfer.answered_at = math.inf, None, None
+        transfer.reloaded = None
         page = await self._page_for(visit, contexts)
         visit.navigation = Navigation(transfer, page)
         visit.navigation.interrupt = visit.interrupt

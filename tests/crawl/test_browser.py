@@ -8,6 +8,7 @@ pytest.importorskip("scrapy_playwright")
 
 from browser_spiders import Steps, browser_settings
 from programs import Squid, Tinyproxy, closed_port
+from scrapy_playwright.page import PageMethod
 from spiders import QUICK, Pages
 
 from scrapy_proxycool.core.endpoint import parse_url
@@ -126,3 +127,33 @@ def test_failures_are_told_apart_and_no_password_is_kept(tmp_path):
     kept = f"{crawl.log} {crawl.items} {saved}"
     assert "s3cr" not in kept
     assert base64.b64encode(b"ann:s3cr/").decode() not in kept
+
+
+def test_a_challenge_that_the_browser_passes_is_no_ban(lab):
+    challenges = {
+        "/aws": (202, {"x-amzn-waf-action": "challenge"}, "location.reload()"),
+        "/cloudflare": (403, {"cf-mitigated": "challenge"}, "location.search = 'token'"),
+        "/turned-away": (403, {}, "location = '/sorry'"),
+    }
+
+    def script(hit):
+        if hit.path not in challenges or hit.path in hit.headers.get("cookie", ""):
+            return None
+        status, headers, action = challenges[hit.path]
+        cookie = "" if "away" in hit.path else f"document.cookie = 'passed{hit.path}=1';"
+        page = f"<script>setTimeout(() => {{ {cookie} {action} }}, 200)</script>"
+        return Fault.answer(status, page.encode(), headers)
+
+    lab.script = script
+    meta = {
+        "playwright": True,
+        "playwright_page_methods": [PageMethod("wait_for_selector", "p")],
+        "dont_retry": True,
+    }
+    settings = {**browser_settings(), "PLAYWRIGHT_PROCESS_REQUEST_HEADERS": None}
+    crawl = lab.crawl(Pages, settings, urls=list(map(lab.url, challenges)), meta=meta)
+    assert {item["url"]: item.get("status") for item in crawl.items} == {
+        lab.url("/aws"): 200,
+        lab.url("/cloudflare?token"): 200,
+        lab.url("/turned-away"): None,
+    }, crawl.log
