@@ -18,6 +18,7 @@ _CHALLENGES = {
     b"X-Amzn-Waf-Action": (b"challenge", b"captcha"),
     b"X-Vercel-Mitigated": (b"challenge", b"deny"),
 }
+_WALLS = dict(zip(_CHALLENGES, ("Cloudflare", "AWS WAF", "Vercel"), strict=True))
 
 
 def classify_response(response: Response, policy: Policy, *, tunnelled: bool) -> Outcome:
@@ -28,7 +29,7 @@ def classify_response(response: Response, policy: Policy, *, tunnelled: bool) ->
     # dict's own lookup, since Headers would normalise these names again for every page.
     for name in _CHALLENGES.keys() & dict.keys(headers):
         if (headers[name] or b"").lower() in _CHALLENGES[name]:
-            return site_said(Sign.REFUSED, f"challenge ({name.decode().lower()})")
+            return _challenge(name.decode().lower(), _WALLS[name])
     if status < 400 and status not in policy.ban_statuses:
         return SERVED
     evidence, wait = f"HTTP {status}", retry_after(headers)
@@ -37,7 +38,7 @@ def classify_response(response: Response, policy: Policy, *, tunnelled: bool) ->
     if status == 401 and any(
         name.lower().startswith((b"x-datadome-", b"x-dd-")) for name in headers
     ):
-        return site_said(Sign.REFUSED, "challenge (DataDome)")
+        return _challenge("DataDome", "DataDome")
     # Either may come from a provider that does not sign its errors, and no spider wants them.
     if status == 407 or (status == 402 and not tunnelled):
         return site_said(Sign.REFUSED, evidence)
@@ -55,6 +56,10 @@ def site_said(
     sign: Sign, evidence: str, wait: float | None = None, phase: Phase = Phase.HEADERS
 ) -> Outcome:
     return Outcome(sign, Cause.DESTINATION_HTTP, phase, evidence, retry_after=wait)
+
+
+def _challenge(mark: str, wall: str) -> Outcome:
+    return replace(site_said(Sign.REFUSED, f"challenge ({mark})"), wall=wall)
 
 
 def refused_tunnel(status: int, reason: str, headers: Headers) -> Outcome:

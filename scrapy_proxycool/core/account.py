@@ -43,7 +43,7 @@ def witnesses_needed(doubt: Doubt, page: Page, case: Case) -> int:
     if not tally.strays or policy.max_attempts < USUAL_ATTEMPTS:  # lowered, to give up sooner
         return least
     # Too low an estimate loses pages, so it leans high.
-    strays = tally.strays + math.sqrt(tally.strays)
+    strays = tally.strays + math.sqrt(tally.strays) - 1
     by_chance = strays / (strays + case.pages + 1)
     truly = (tally.stood + 0.01) / (tally.stood + case.pages + 1)
     return max(least, min(math.ceil(math.log(FALSE_LOSS * truly, by_chance)), MOST_WITNESSES))
@@ -100,7 +100,11 @@ def of_failure(page: Page, case: Case, now: float) -> Verdict | GiveUp:
 
 def _weight(page: Page, case: Case) -> float:
     """The page's failures, each as its part of the witnesses for its kind."""
-    failures = [each for each in page.standing_doubts if not each.is_answer]
+    doubts = [each for each in page.standing_doubts if each.lease.page is page]
+    if doubts and doubts[-1].outcome.is_reported:  # and so were the like answers before it
+        failures = [doubts[-1]] * len(doubts)
+    else:
+        failures = [each for each in doubts if not each.is_answer]
     earlier = sum(each.charged for each in page.earlier) / page.policy.max_attempts
     return round(earlier + sum(1 / witnesses_needed(each, page, case) for each in failures), 6)
 

@@ -331,8 +331,9 @@ class Evidence:
             self._weigh(doubt, now)
         return is_fair
 
-    def discredit(self, doubt: Doubt) -> None:
-        self._tally(doubt).overturned += 1
+    def discredit(self, doubt: Doubt, weight: int = 1) -> None:
+        doubt.is_overturned = True
+        self._tally(doubt).overturned += weight
 
     def stand(self, doubt: Doubt) -> None:
         """The answer is the page's own."""

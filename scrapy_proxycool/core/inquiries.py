@@ -196,7 +196,7 @@ class Inquiries:
         return is_weak and any(each.issued < since for each in out)
 
     def _doubts_redirect(self, inquiry: Inquiry, now: float) -> bool:
-        """A block page looks the same to everybody, so it is the redirect that has to be checked."""
+        """A block page looks the same to everybody, so the redirect itself has to be checked."""
         lease, origin = inquiry.lease, inquiry.lease.page.redirected_by
         if not (origin and origin.answer and origin.replica and lease.sighting):
             return False

@@ -217,6 +217,7 @@ class Doubt:
     is_proven: bool = False  # its page is known to be good
     is_charged: bool = False  # to the page, since its route works
     is_cleared: bool = False  # it is not the page's
+    is_overturned: bool = False  # its page was served after all
     is_stray: bool = False  # counted among its site's chance failures
 
     @property

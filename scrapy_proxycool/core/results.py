@@ -6,7 +6,7 @@ from collections.abc import Container, Hashable
 from dataclasses import replace
 
 from .choice.rank import measure, penalise
-from .events import FalsePage, PoolEvent
+from .events import FalsePage, Notice, PoolEvent
 from .outcome import ANSWERED, Outcome, Sign
 from .page import Doubt, Lease, Purpose
 from .states import Cause, Phase
@@ -101,6 +101,10 @@ class Results:
     def doubted(self, doubt: Doubt, now: float, *, is_late: bool = False) -> None:
         """`is_late`: the attempt had passed for a page or a redirect."""
         lease, outcome = doubt.lease, doubt.outcome
+        if outcome.sign is Sign.NOTHING:  # such as a size limit, which is the page's own affair
+            doubt.is_charged = True
+            lease.page.doubts.append(doubt)
+            return
         is_excused = False
         self._breakers.doubted(lease, outcome)
         if is_late:
@@ -114,6 +118,8 @@ class Results:
         if lease.page.purpose is not Purpose.WITNESS:
             lease.page.tried[:] = *lease.page.tried[-TRIED:], lease.proxy.label
         self._evidence.enter(doubt, now, is_excused=is_excused, is_late=is_late)
+        if outcome.wall and lease.site.is_failing:
+            self._name_wall(doubt)
         if not doubt.is_answer or lease.page.purpose is Purpose.CONTROL:
             self.failed(doubt, now)
 
@@ -126,7 +132,7 @@ class Results:
         self._controls.drop(lease.site, lease.url)
         if sighting := lease.sighting:
             truth.retract(sighting)
-            self._evidence.discredit(replace(doubt, kind=truth.kind_of(sighting)))
+            self._evidence.discredit(replace(doubt, kind=truth.kind_of(sighting)), weight=2)
         self.doubted(doubt, now, is_late=True)
         return doubt
 
@@ -183,13 +189,15 @@ class Results:
         page = lease.page
         if lease.sighting:
             lease.site.truth.accept(lease.sighting)
-        if not page.doubts:
+        was_reported = any(each.outcome.is_reported for each in page.doubts)
+        if not page.doubts or (was_reported and kinds):  # the spider will report this one too
             return
         urls = {each.url for each in (*page.redirects, lease)}
         is_page = not lease.answer or lease.answer.status < 400
         for doubt in page.doubts:
-            is_false = doubt.kind not in kinds and (is_page or not doubt.is_answer)
-            if is_false and doubt.lease.page is page:
+            is_same = doubt.kind in kinds or (doubt.is_answer and _is_same(doubt.lease, lease))
+            is_false = not is_same and (is_page or not doubt.is_answer)
+            if is_false and doubt.lease.page is page and not doubt.is_overturned:
                 self._note_false(doubt)
                 if doubt.lease.url in urls:
                     self._overturn(doubt, lease, now)
@@ -210,16 +218,34 @@ class Results:
         page = last.lease.page
         if last.is_charged:
             self._evidence.stand(last)
+            if last.outcome.wall and not last.lease.site.has_pages:
+                self._name_wall(last)
             if last.outcome.sign in ANSWERED:
                 self.progressed(last.lease, now, served=False)  # pages are ending, if badly
         for doubt in page.doubts:
-            if doubt.outcome.is_refusal and doubt.lease.page is page:
+            if doubt.lease.page is page and not (doubt.is_answer or doubt.is_overturned):
                 self._note_false(doubt)
             if not doubt.is_proven:
                 self._evidence.withdraw(doubt)
+
+    def _name_wall(self, doubt: Doubt) -> None:
+        site, stall = doubt.lease.site.site, doubt.lease.page.stall
+        if stall and stall.is_news("wall"):
+            text = (
+                f"Every proxy that was tried at {site} meets a block page of {doubt.outcome.wall}. "
+                "A browser or other proxies may be needed"
+            )
+            self._events.append(Notice(text, warning=True, site=site))
 
     def _note_false(self, doubt: Doubt) -> None:
         lease, outcome = doubt.lease, doubt.outcome
         is_good_status = lease.answer is not None and lease.answer.status == 200
         if is_good_status and outcome.is_refusal and not outcome.is_reported:
             self._events.append(FalsePage(lease, outcome.evidence))
+
+
+def _is_same(one: Lease, other: Lease) -> bool:
+    if not (one.sighting and other.sighting):
+        return False
+    (first, shape), (second, its_shape) = one.sighting, other.sighting
+    return shape is its_shape and first.digest == second.digest

@@ -93,7 +93,7 @@ class Truth:
         return self._is_repeated(sighting.content) or self._is_scanty(sighting.content)
 
     def is_suspect(self, sighting: Sighting) -> bool:
-        """Whether it is like a wall: with few links, and either poor or in none of the site's frames."""
+        """Whether it is like a wall: with few links, and poor or in none of the site's frames."""
         if sighting.content.look is Look.RICH:
             return False
         markup, frames = sighting.shape.markup, (e.markup for e in self._shapes if e.is_trusted)
@@ -143,7 +143,7 @@ class Truth:
 
     @property
     def trusted(self) -> list[Shape]:
-        """Only the sound ones, since a page with little to say needs its site's others beside it."""
+        """Not those with little to say, which need the site's other pages beside them."""
         shapes = (each for each in self._shapes if each.is_trusted)
         return [each for each in shapes if SAME_SIZE * each.size >= self._usual_size]
 

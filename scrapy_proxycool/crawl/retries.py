@@ -115,9 +115,11 @@ class Retries:
     def _pass_on(self, request: Request, page: CrawlPage, response: Response | None) -> None:
         """RetryMiddleware comes next, and must keep to the same limits."""
         will_retry = self._scrapy_would_retry(request, page, response)
-        if will_retry and page.verdict is not Verdict.RETRY:
-            if isinstance(page.verdict, GiveUp) or self._pool.obstacle(page):
-                request.meta["retry_times"], will_retry = page.error_attempts - 1, False
+        is_spent = isinstance(page.verdict, GiveUp) or (
+            page.verdict is Verdict.DELIVER and self._pool.obstacle(page)
+        )
+        if will_retry and is_spent:
+            request.meta["retry_times"], will_retry = page.error_attempts - 1, False
         if will_retry and response:
             page.handler.discard(request)
         record = self._records.save(page, request, keep=will_retry)
