@@ -96,6 +96,8 @@ class ProxyCoolMiddleware:
             take_record(request)  # a copied one would pass for provenance
         else:
             await self._await_verdict(request, page)
+            if page.verdict is Verdict.SUBSTITUTE:
+                response = page.substituted(request)
             # The page stays on file unless it goes on, in case the callback reports a block.
             if retry := self._retries.after(request, page, response):
                 del self._pages[request]

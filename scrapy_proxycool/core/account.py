@@ -66,13 +66,15 @@ def first_witnesses(doubt: Doubt) -> int:
 def witnesses_of(held: Doubt) -> list[Doubt]:
     """The attempts that got the same answer, and for a page the copies that got no better one."""
     is_page = held.lease.answer is not None and held.lease.answer.status < 400
-    return [
+    alike = [
         each
         for each in held.lease.page.doubts
         if each.lease.url == held.lease.url
         and not each.is_cleared
         and (each.kind == held.kind or (is_page and each.lease.page.purpose is Purpose.WITNESS))
     ]
+    # An endpoint that has served nothing is one witness, however often it is asked.
+    return list({e if e.lease.proxy.has_served else e.lease.exit: e for e in alike}.values())
 
 
 def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:

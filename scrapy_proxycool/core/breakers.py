@@ -11,7 +11,7 @@ from random import Random
 
 from .endpoint import Endpoint
 from .events import Changed, PoolEvent
-from .outcome import ANSWERED, SILENT, Outcome, Sign, Suspect
+from .outcome import ANSWERED, SILENT, Outcome, Sign
 from .page import Lease, Purpose
 from .records import RECENT_SERVERS, Breaker, Proxy, Route, Site
 from .states import (
@@ -195,9 +195,8 @@ class Breakers:
             site.heard += 1
         elif outcome.sign in (*SILENT, Sign.UNREACHABLE):
             site.heard -= proxy.has_served
-        may_be_page = lease.page.purpose is Purpose.WORK and Suspect.PAGE in outcome.suspects
         for breaker in lease.probed:
-            breaker.failed_on_work = lease.serial if may_be_page else 0
+            breaker.failed_on_control = lease.page.purpose is Purpose.CONTROL
         if not (proxy.has_failed or proxy.is_credible):
             proxy.has_failed = True
             self.on_change(proxy)

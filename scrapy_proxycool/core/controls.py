@@ -89,9 +89,10 @@ class Controls:
         return copy
 
     def in_place_of(self, probe: Lease) -> Page | None:
-        """While nothing is served, controls take turns with the pages, which may be what fails."""
+        """Where the pages may be what fails the probes, controls take turns with them."""
         site = probe.site
-        if probe.session or all(each.failed_on_work <= site.last_served for each in probe.probed):
+        is_doubtful = site.is_in_doubt or probe.page.doubts
+        if probe.session or not is_doubtful or any(e.failed_on_control for e in probe.probed):
             return None
         control = self.control(site, probe.proxy.label)
         return control if control and control.may_use(probe.endpoint) else None

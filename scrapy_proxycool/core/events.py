@@ -20,6 +20,7 @@ class Verdict(Enum):
 
     DELIVER = auto()
     WITHHOLD = auto()  # until a `Judged` event gives one of the others
+    SUBSTITUTE = auto()  # deliver the result of `page.substitute` in its place
     RETRY = auto()
     RESTART = auto()  # from the URL first asked for, before its redirects
 

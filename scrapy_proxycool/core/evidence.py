@@ -75,6 +75,11 @@ class Case:
         threshold = lease.page.policy.for_cause(outcome.cause).failure_threshold
         return min(round(threshold * math.log(CLEAR) / math.log(chance)), REMEMBERED)
 
+    @property
+    def voices(self) -> float:
+        """How many endpoints the site has failed in its run, with hearsay counting for little."""
+        return _voices(self.run)
+
     def is_full(self, proxy: Proxy) -> bool:
         """Whether the route's run lacks only its proof, so that it should get no more work."""
         run = self.runs.get(proxy)
@@ -219,9 +224,9 @@ class Evidence:
     def _is_widespread(self, run: list[Doubt], needed: int) -> bool:
         """Whether so many doubts have come, through enough routes to speak for the site."""
         lease = run[-1].lease
-        weights = {each.lease.proxy: each.lease.proxy.is_credible or 1 / HEARSAY for each in run}
-        others = lease.rings.in_service - len(lease.site.closed_routes | {e.label for e in weights})
-        is_wide = sum(weights.values()) >= lease.page.policy.failure_threshold or others <= 0
+        heard = lease.site.closed_routes | {each.lease.proxy.label for each in run}
+        is_wide = _voices(run) >= lease.page.policy.failure_threshold
+        is_wide |= len(heard) >= lease.rings.in_service
         return is_wide and len(run) >= needed
 
     # Verdicts
@@ -376,7 +381,9 @@ def _is_fresh(doubt: Doubt) -> bool:
     moves = page.policy.session_failover == "move" and doubt.outcome.sign is Sign.REFUSED
     if lease.is_pinned and (moves or ENDPOINT in doubt.outcome.suspects):
         return True
-    return not page.standing_doubts
+    if not lease.site.control:  # which leaves only the pages that have been cleared
+        return not page.standing_doubts
+    return not any(PAGE in e.outcome.suspects and e.lease.proxy.is_credible for e in page.doubts)
 
 
 def _speaks_of_site(doubt: Doubt) -> bool:
@@ -396,6 +403,10 @@ def _why_proven(doubt: Doubt) -> str:
         return "it was a test of its tier"
     is_control = doubt.lease.page.purpose is Purpose.CONTROL or doubt.lease.site.is_failing
     return "a page that was just served fails too" if is_control else "another proxy got the page"
+
+
+def _voices(run: list[Doubt]) -> float:
+    return sum(each.is_credible or 1 / HEARSAY for each in {doubt.lease.proxy for doubt in run})
 
 
 def _length(run: list[Doubt]) -> int:

@@ -25,7 +25,7 @@ class Inquiry:
     copies: int = 0
     copies_out: int = 0
     has_better: bool = False  # a copy got an answer that is likelier to be true
-    is_same_page: bool = False  # a copy got the same words in a trusted shape
+    is_same_page: bool = False  # a copy got the same page in a trusted shape, or a worse one
     was_controlled: bool = False  # and the control showed nothing
     awaits: tuple[Doubt, ...] = ()  # those that their routes have yet to settle
     until: float | None = None  # or else the time that it waits for
@@ -55,7 +55,7 @@ class Inquiries:
             for inquiry in list(self.by_site.get(site, {}).values()):
                 if (verdict := self._step(inquiry, leading, now)) is not Verdict.WITHHOLD:
                     self._events.append(Judged(inquiry.lease.page, verdict))
-                    has_changed |= verdict is Verdict.DELIVER
+                    has_changed |= verdict in (Verdict.DELIVER, Verdict.SUBSTITUTE)
 
     def trace_back(self, doubt: Doubt, now: float) -> Doubt:
         """A refusal at the end of a redirect is laid on the redirect, once it has come again."""
@@ -112,9 +112,7 @@ class Inquiries:
         case = self._evidence.case(lease.site)
         if inquiry.is_same_page or self._results.is_ordinary(lease):
             return Verdict.DELIVER
-        if inquiry.has_better or self._has_ordinary_copy(lease.page):
-            return Verdict.RETRY
-        if verdict := account.of_answer(doubt, case):
+        if verdict := self._for_a_better(inquiry) or account.of_answer(doubt, case):
             return verdict
         if self._controls.is_closing:  # the next run can ask again, where that does no harm
             return Verdict.RETRY if lease.replica else Verdict.DELIVER
@@ -123,7 +121,7 @@ class Inquiries:
 
         witnesses = account.witnesses_of(doubt)
         needed = account.witnesses_needed(doubt, lease.page, case)
-        if case.is_full(lease.proxy) or lease.endpoint.rotating or inquiry.was_controlled:
+        if case.is_full(lease.proxy) or lease.endpoint.rotating:
             needed = max(needed, 2)  # its route's word is not enough
         if sum(each.is_charged for each in witnesses) >= needed:
             return Verdict.DELIVER
@@ -135,12 +133,19 @@ class Inquiries:
         self._send_copies(inquiry, needed - len(witnesses), now)
         return Verdict.WITHHOLD if inquiry.awaits or inquiry.copies_out else Verdict.DELIVER
 
-    def _has_ordinary_copy(self, page: Page) -> bool:
-        """Whether a shape that a copy got has been trusted since."""
-        copies = (each.lease for each in page.standing_doubts if each.lease.page is not page)
-        return any(map(self._results.is_ordinary, copies))
+    def _for_a_better(self, inquiry: Inquiry) -> Verdict | None:
+        """A copy's page will do, unless it lacked cookies. Then it is only the last resort."""
+        page, answer = inquiry.lease.page, inquiry.lease.answer
+        for copy in (each.lease for each in page.standing_doubts if each.lease.page is not page):
+            if not page.substitute and self._results.is_ordinary(copy):  # it has been trusted since
+                page.substitute, inquiry.has_better = copy, True
+        is_gone = not inquiry.has_better and answer is not None and answer.status >= 400
+        is_alike = page.substitute and page.substitute.url == inquiry.lease.url
+        if is_alike and (is_gone or (inquiry.has_better and not page.has_cookies)):
+            return Verdict.SUBSTITUTE
+        return Verdict.RETRY if inquiry.has_better else None
 
-    def _of_first_page(self, inquiry: Inquiry, now: float) -> Verdict:
+    def _of_first_page(self, inquiry: Inquiry, now: float) -> Verdict | GiveUp:
         """With no history, the best of the answers is believed once enough exits have answered."""
         site, page = inquiry.lease.site, inquiry.lease.page
         doubts = [
@@ -155,44 +160,47 @@ class Inquiries:
         if best not in page.doubts:
             return Verdict.WITHHOLD
         lease, patience = best.lease, page.policy.trial_timeout
+        exits = len({each.lease.exit for each in doubts})
+        first = min(doubts, key=lambda each: each.raised_at, default=best)
+        if self._has_rivals(best, first.raised_at, exits) and now < (
+            until := first.raised_at + patience / 2
+        ):
+            inquiry.until = until
+            return Verdict.WITHHOLD
         needed = account.first_witnesses(best)
         if not lease.endpoint.rotating:
             needed = min(needed, lease.rings.size)
-        missing = needed - len({each.lease.exit for each in doubts})
-        # Walls are quick, so the requests that were out with it may yet bring a better answer.
-        first = min(doubts, key=lambda each: each.raised_at, default=best)
-        is_early = needed > 1 and self._has_rivals(best, first.raised_at, missing)
-        if is_early and now < (until := first.raised_at + patience / 2):
-            inquiry.until = until
-            return Verdict.WITHHOLD
-        if missing > 0 and now < (until := inquiry.doubt.raised_at + patience):
+        if exits < needed and now < (until := inquiry.doubt.raised_at + patience):
             answered = sum(each.lease.page is not page for each in page.doubts)
-            self._send_copies(inquiry, min(missing, needed - 1 - answered), now)
+            self._send_copies(inquiry, needed - max(exits, 1 + answered), now)
             if inquiry.copies_out:
                 inquiry.until = until
                 return Verdict.WITHHOLD
+        if exits < needed and self._evidence.case(site).voices > exits:
+            self._evidence.discredit(inquiry.doubt)  # more say that the site is down than otherwise
+            return account.obstacle(page) or Verdict.RETRY
         if best is inquiry.doubt or self._merit(best) == self._merit(inquiry.doubt):
             return Verdict.DELIVER
         assert lease.sighting
         site.truth.accept(lease.sighting)
         self._results.served(lease, now)
-        return Verdict.DELIVER if self._results.is_ordinary(inquiry.lease) else Verdict.RETRY
+        if self._results.is_ordinary(inquiry.lease):
+            return Verdict.DELIVER
+        return self._for_a_better(inquiry) or Verdict.RETRY
 
     def _merit(self, doubt: Doubt) -> tuple[object, ...]:
         assert doubt.lease.sighting
         return doubt.lease.site.truth.merit(doubt.lease.sighting)
 
-    def _has_rivals(self, best: Doubt, since: float, missing: int) -> bool:
+    def _has_rivals(self, best: Doubt, since: float, exits: int) -> bool:
+        """Walls are quick, so the requests that are out may yet bring a better answer."""
         site, sighting = best.lease.site, best.lease.sighting
         assert sighting
-        out = [
-            e
-            for e in self._dispatch.breakers.leases
-            if e.site is site and e.page.purpose is Purpose.WORK
-        ]
-        if missing > 0:
+        leases = self._dispatch.breakers.leases
+        out = [e for e in leases if e.site is site and e.page.purpose is Purpose.WORK]
+        if exits < account.FIRST_WITNESSES[look := sighting.content.look]:
             return bool(out)
-        is_weak = sighting.content.look is Look.THIN or site.truth.is_poor(sighting)
+        is_weak = look is Look.THIN or (look is Look.PLAIN and site.truth.is_poor(sighting))
         return is_weak and any(each.issued < since for each in out)
 
     def _doubts_redirect(self, inquiry: Inquiry, now: float) -> bool:
@@ -218,6 +226,9 @@ class Inquiries:
             return verdict
         if doubt.is_answer:
             self._results.reject(doubt, now)
+        if verdict is Verdict.SUBSTITUTE and page.substitute:
+            self._results.delivered(page.substitute, now, page=page)
+            return verdict
         if isinstance(verdict, GiveUp):
             self._results.give_up(doubt, now)
         elif doubt.lease is not lease:
@@ -258,14 +269,9 @@ class Inquiries:
         inquiry = self._subjects.pop(copy)
         inquiry.copies_out -= 1
         held, page = inquiry.doubt.lease, inquiry.lease.page
-        if lease is None or lease.url != held.url:
+        if lease is None or (doubt and not doubt.is_answer):
             return
-        if doubt and not doubt.is_answer:
-            return
-        truth = held.site.truth
-        if doubt and not (
-            doubt.lease.sighting and not held.sighting and not self._evidence.is_damning(doubt)
-        ):
+        if doubt and (held.sighting or not lease.sighting or self._evidence.is_damning(doubt)):
             if self.by_site.get(held.site, {}).get(page) is inquiry:
                 page.doubts.append(doubt)
             else:
@@ -273,11 +279,9 @@ class Inquiries:
         elif (
             held.sighting
             and lease.sighting
-            and truth.is_other_layout(held.sighting, lease.sighting)
+            and held.site.truth.compare(held.sighting, lease.sighting)
         ):
             inquiry.is_same_page = True
-            if lease.sighting.content.flaws - held.sighting.content.flaws:
-                truth.distrust(lease.sighting.shape)
-        else:
-            inquiry.has_better = True
+        elif not page.substitute or not inquiry.has_better:
+            inquiry.has_better, page.substitute = True, None if doubt else lease
             page.tried[:] = (each for each in page.tried if each != lease.proxy.label)

@@ -47,6 +47,7 @@ class Page:
     tried: list[str] = field(default_factory=list)  # labels, the latest last
     barred: frozenset[str] = frozenset()  # those that it has heard enough from, for now
     barred_until: float = 0.0
+    substitute: Lease | None = None  # a copy that got an ordinary page
     held_for: float = 0.0  # by Retry-After, in all
     moved: bool = False  # its session did
     # Its waiting.
@@ -122,6 +123,7 @@ class Lease:
         "probed",
         "proxy",
         "replica",
+        "response",
         "rings",
         "sample",
         "serial",
@@ -150,6 +152,7 @@ class Lease:
         self.serial = 0  # set as it departs
         self.size = 0  # the bytes that travelled
         self.sample = ""  # of a result that was not delivered at once, kept by the caller
+        self.response: object = None  # of a copy, kept by the caller
         # The rest is for the core alone.
         self.replica = page.replica
         self.rings = rings

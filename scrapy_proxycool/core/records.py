@@ -32,7 +32,7 @@ class Breaker:
         "deadline",
         "down_since",
         "earliest_probe",
-        "failed_on_work",
+        "failed_on_control",
         "generation",
         "history",
         "label",
@@ -56,7 +56,7 @@ class Breaker:
         self.deadline: float | None = None
         self.earliest_probe = math.inf  # how far its pause may be cut short
         self.history: tuple[Transition, ...] = ()
-        self.failed_on_work = 0  # the serial of its last probe, if the page may have been at fault
+        self.failed_on_control = False  # in its last probe
 
     @property
     def key(self) -> Key:

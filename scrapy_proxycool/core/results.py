@@ -8,7 +8,7 @@ from dataclasses import replace
 from .choice.rank import measure, penalise
 from .events import FalsePage, Notice, PoolEvent
 from .outcome import ANSWERED, Outcome, Sign
-from .page import Doubt, Lease, Purpose
+from .page import Doubt, Lease, Page, Purpose
 from .states import Cause, Phase
 from .waiting.deadlines import note_cut
 from .waiting.dispatch import Dispatch
@@ -184,11 +184,13 @@ class Results:
             self._admission.sessions.retract(session, doubt.lease)
         self.failed(doubt, now)
 
-    def delivered(self, lease: Lease, now: float, kinds: Container[Hashable] = ()) -> None:
+    def delivered(
+        self, lease: Lease, now: float, kinds: Container[Hashable] = (), page: Page | None = None
+    ) -> None:
         """The page ends with this answer, which overturns its doubts of every other kind."""
-        page = lease.page
+        page = page or lease.page
         if lease.sighting:
-            lease.site.truth.accept(lease.sighting)
+            lease.site.truth.accept(lease.sighting, has_stood=bool(kinds))
         was_reported = any(each.outcome.is_reported for each in page.doubts)
         if not page.doubts or (was_reported and kinds):  # the spider will report this one too
             return

@@ -8,7 +8,7 @@ from functools import partial
 from .controls import Need
 from .inquiries import Inquiries, Inquiry
 from .outcome import Sign
-from .page import Doubt, Lease, Page
+from .page import Doubt, Lease, Page, Purpose
 from .records import Site
 from .results import Results
 from .timers import Timers
@@ -26,6 +26,7 @@ class Settling:
         self._dispatch, self._results, self._inquiries = dispatch, results, inquiries
         self._evidence, self._controls, self._timers = dispatch.evidence, dispatch.controls, timers
         self._out: set[tuple[str, str | None]] = set()  # controls, by site and endpoint
+        self._contested: dict[Page, Doubt] = {}  # second controls, with what the first one got
 
     def follow_up(self, site: Site, now: float) -> None:
         """Something has happened at the site. What it has not settled is looked at again soon."""
@@ -123,18 +124,37 @@ class Settling:
     # A control's result
 
     def control_ended(self, lease: Lease, doubt: Doubt | None, now: float) -> None:
-        self._out.discard((lease.site.site, lease.page.via))
+        control, site = lease.page, lease.site
+        first = self._contested.pop(control, None)
+        self._out.discard((site.site, first.lease.page.via if first else control.via))
         if doubt is None and not (lease.answer and lease.answer.is_cached):
             self._results.served(lease, now)
+            if first:
+                self._condemn(first, now)
         elif doubt and self._is_telling(doubt):
-            if doubt.is_answer:
-                self._evidence.discredit(doubt)
-            self._results.doubted(doubt, now)
+            self._condemn(doubt, now)
+        elif doubt and not first and self._may_be_lie(doubt):
+            again = self._controls.copy(lease, Purpose.CONTROL)
+            self._controls.spend(site)
+            self._contested[again], again.tried = doubt, [lease.proxy.label]
+            self._out.add((site.site, control.via))
+            self._dispatch.queue(again, now)
         else:
-            self._control_failed(lease.page, lease.site)
+            self._control_failed(first.lease.page if first else control, site)
 
     def control_dropped(self, control: Page) -> None:
-        self._out.discard((control.site, control.via))
+        first = self._contested.pop(control, None)
+        self._out.discard((control.site, first.lease.page.via if first else control.via))
+
+    def _condemn(self, doubt: Doubt, now: float) -> None:
+        if doubt.is_answer:
+            self._evidence.discredit(doubt)
+        self._results.doubted(doubt, now)
+
+    def _may_be_lie(self, doubt: Doubt) -> bool:
+        """Whether it is the answer that is in doubt on its route, so that another must be asked."""
+        run = self._evidence.case(doubt.lease.site).runs.get(doubt.lease.proxy, ())
+        return doubt.outcome.sign is Sign.UNUSUAL and any(e.kind == doubt.kind for e in run)
 
     def _control_failed(self, control: Page, site: Site) -> None:
         """Its page has changed, which says nothing of the route."""

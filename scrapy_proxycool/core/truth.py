@@ -74,11 +74,13 @@ class Truth:
             self._shapes = [shape, *others][:MAX_SHAPES]
         return Sighting(content, shape)
 
-    def accept(self, sighting: Sighting) -> None:
-        change = -1 if self.is_poor(sighting) else 1
-        self._variety = max(0, min(self._variety + change, REMEMBERED))
-        size = sighting.content.size
-        self._usual_size += (size - self._usual_size) / max(self._variety, 1)
+    def accept(self, sighting: Sighting, *, has_stood: bool = False) -> None:
+        """`has_stood`: it was in doubt. Only such a page shows that the site repeats itself."""
+        if not self.is_poor(sighting):
+            self._variety = min(self._variety + 1, REMEMBERED)
+            self._usual_size += (sighting.content.size - self._usual_size) / self._variety
+        elif has_stood:
+            self._variety = max(self._variety - 1, 0)
         sighting.shape.credit = min(sighting.shape.credit + 1, REMEMBERED)
         self.has_history = True
 
@@ -119,15 +121,21 @@ class Truth:
         size = round(math.log(content.size + 1, 2))
         return content.look, not self._is_repeated(content), -len(content.flaws), size
 
-    def is_other_layout(self, doubted: Sighting, ordinary: Sighting) -> bool:
-        """Whether two answers to one URL are the same page."""
-        if self.is_poor(doubted) or doubted.content.flaws - ordinary.content.flaws:
+    def compare(self, doubted: Sighting, ordinary: Sighting) -> bool:
+        """Whether the first of two answers to one URL is as good. If better, the other loses trust."""
+        mine, other = doubted.content, ordinary.content
+        if self.is_poor(doubted) or mine.flaws - other.flaws:
             return False
-        words = set(ordinary.content.words)
-        return len(words.intersection(doubted.content.words)) >= SAME_WORDS * max(len(words), 1)
-
-    def distrust(self, shape: Shape) -> None:
-        shape.credit = 0
+        words = set(other.words)
+        is_same_page = len(words.intersection(mine.words)) >= SAME_WORDS * max(len(words), 1)
+        is_better = (
+            bool(other.flaws - mine.flaws)
+            if is_same_page
+            else self.is_poor(ordinary) and mine.look >= other.look
+        )
+        if is_better:
+            ordinary.shape.credit = 0
+        return is_same_page or is_better
 
     def retract(self, sighting: Sighting) -> None:
         """The spider has found that an accepted page was a block."""

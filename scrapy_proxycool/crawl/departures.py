@@ -192,6 +192,8 @@ class Departures:
         download = Download(request, lease, handler, self._review, self._driver.now)
         result, reading = await self._download(download, fetch)
         if reading.outcome is not INTERRUPTED:
+            if lease.page.purpose is Purpose.WITNESS:
+                lease.response = result
             self._report(download, result, reading._replace(wanted=False))
             self._driver.settle()
         if isinstance(result, Exception):

@@ -53,6 +53,15 @@ class CrawlPage(Page):
     reading: Reading | None = None
     verdict: Verdict | GiveUp = Verdict.RETRY
 
+    def substituted(self, request: Request) -> Response:
+        """Make the attempt of a copy the page's own."""
+        lease, self.substitute = self.substitute, None
+        assert lease and isinstance(response := lease.response, Response)
+        self.lease, self.address, self.verdict = lease, lease.endpoint.address, Verdict.DELIVER
+        lease.page, lease.response = self, None
+        request.meta["proxy"] = None if lease.endpoint.is_direct else self.address
+        return response.replace(request=request)
+
 
 def _hops(request: Request) -> int:
     return int(request.meta.get("retry_times", 0) + request.meta.get("redirect_times", 0))

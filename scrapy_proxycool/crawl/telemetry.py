@@ -113,6 +113,8 @@ class Telemetry:
     def _judged(self, event: Judged) -> None:
         if withheld := self._withheld.pop(event.page, None):
             self._settled(*withheld, event.verdict)
+        if event.verdict is Verdict.SUBSTITUTE and (copy := event.page.substitute):
+            self.ledger.enter(copy, pages=1, wasted=-_cost(copy))
 
     def _false_page(self, event: FalsePage) -> None:
         self.count("false_pages")

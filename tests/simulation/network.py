@@ -108,7 +108,8 @@ class Network:
             self.tell(signals.bytes_received, request, data=data)
         visit.answered = True
         response_class = responsetypes.from_headers(headers)
-        return response_class(request.url, status=reply.status, headers=headers, body=body)
+        flags = [] if reply.has_length else ["partial"]
+        return response_class(request.url, reply.status, headers, body, flags)
 
     def tell(self, signal, request, **arguments):
         spider = self.crawler.spider

@@ -78,6 +78,7 @@ class Reply:
     wait: float | None = None  # until the headers or the error; by default, the usual time
     streams: float = 0.0  # seconds that the body takes after that
     genuine: bool = False  # it is the site's own answer for the page
+    has_length: bool = True  # or only the end of the connection ends the body
     has_effect: bool = False  # giving it changed something at the site
 
     @property

@@ -73,8 +73,9 @@ class LoggedIn(Fault):
             return
         login, *others = plain
         login.method, login.serve = "POST", self.log_in
-        for page in others:
-            page.parent = login
+        for page in world.pages:
+            if page in others or (page.site == login.site and not page.fetchable):
+                page.parent = login
         self.steps = others[:: world.random.randint(3, 10)]
         for previous, page in pairwise([login, *self.steps]):
             page.parent, page.serve = previous, self.add

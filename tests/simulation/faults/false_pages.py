@@ -114,4 +114,4 @@ class CutOff(EmptyBodies):
         if (lie := super().meet(visit)) is None:
             return None
         whole = visit.page.html(self._token())
-        return replace(lie, body=whole[: len(whole) // 2])
+        return replace(lie, body=whole[: len(whole) // 2], has_length=False)
