@@ -20,7 +20,7 @@ USUAL_ATTEMPTS = Policy().max_attempts
 # For the first answer of its kind: a page that looks like a wall, and a status or a redirect.
 SUSPECT_WITNESSES, STATUS_WITNESSES = 4, 2
 FIRST_WITNESSES = {Look.RICH: 1, Look.PLAIN: 6, Look.THIN: 9}  # through proxies that are unknown
-MANY_EXITS = 20  # that must refuse a page, while most of the list may be banned
+MANY_EXITS = 20  # that must refuse a page or give a poor one, while most of the list may be banned
 OTHER_EXITS_WAIT = 60.0  # seconds, for those that are cooling
 # Even with no time to wait, a page may pass over a few proxies that fail at once.
 MIN_FREE_SECONDS = 1.0
@@ -36,7 +36,7 @@ def witnesses_needed(doubt: Doubt, page: Page, case: Case) -> int:
             tally.stood >= policy.failure_threshold and "max_attempts" not in policy.stated
         )
         least = policy.failure_threshold if is_familiar else policy.max_attempts
-    elif tally.is_discredited:
+    elif case.is_discredited(doubt.lease, doubt.kind):
         least = policy.max_attempts
     else:
         least = max(1, math.ceil(first_witnesses(doubt) - tally.stood))
@@ -56,6 +56,8 @@ def first_witnesses(doubt: Doubt) -> int:
     if lease.sighting is None:
         return STATUS_WITNESSES + is_unknown
     look = lease.sighting.content.look
+    if not lease.site.has_pages and lease.site.truth.is_weak(lease.sighting):
+        return MANY_EXITS
     if is_unknown:
         return FIRST_WITNESSES[look]
     # With no history at the site, only a lack of text speaks against a page.
@@ -82,7 +84,9 @@ def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:
     page, tally = doubt.lease.page, case.tally(doubt.kind)
     if doubt.is_cleared and tally.overturned:
         return obstacle(page) or Verdict.RETRY
-    if tally.is_discredited and len(witnesses_of(doubt)) < witnesses_needed(doubt, page, case):
+    if case.is_discredited(doubt.lease, doubt.kind) and len(witnesses_of(doubt)) < witnesses_needed(
+        doubt, page, case
+    ):
         why = obstacle(page)
         # A status may still be its own, which its route will show.
         return (why if doubt.lease.sighting else None) if why else Verdict.RETRY
@@ -119,9 +123,12 @@ def awaits_exits_until(page: Page) -> float:
     last = doubts[-1]
     has_sound_exit = any(each.lease.proxy.has_served for each in doubts) and not page.is_robots
     wanted = MANY_EXITS if last.outcome.sign is Sign.REFUSED and not has_sound_exit else 2
-    if len({each.lease.exit for each in doubts}) >= min(wanted, last.lease.rings.size):
+    exits, rings = len({each.lease.exit for each in doubts}), last.lease.rings
+    if exits >= min(wanted, rings.size):
         return -math.inf
-    return doubts[0].raised_at + min(OTHER_EXITS_WAIT, policy.max_wait / 2)
+    # One that is cooling is awaited only so long, but one that is merely busy will come.
+    is_busy = len(rings.working) - len(last.lease.site.closed_routes) > exits
+    return doubts[0].raised_at + min(math.inf if is_busy else OTHER_EXITS_WAIT, policy.max_wait / 2)
 
 
 def has_heard_enough(page: Page, case: Case) -> bool:
@@ -134,7 +141,7 @@ def not_before(doubt: Doubt, case: Case) -> float:
     page, site = doubt.lease.page, doubt.lease.site
     doubts, policy = page.standing_doubts, page.policy.for_cause(doubt.outcome.cause)
     wait = told_to_wait(doubt)
-    if len(doubts) > 1 and doubt in doubts and site.has_pages and not site.control:
+    if len(doubts) > 1 and doubt in doubts and site.has_pages and not site.controls:
         is_last = _weight(page, case) + 1 / witnesses_needed(doubt, page, case) >= 0.999
         if is_last and site.last_served < doubts[0].lease.serial:
             wait = max(wait, min(policy.cooldown, policy.max_wait))
@@ -146,11 +153,20 @@ def told_to_wait(doubt: Doubt) -> float:
     lease, outcome = doubt.lease, doubt.outcome
     if not outcome.retry_after:
         return 0.0
-    if outcome.sign is Sign.THROTTLED and not lease.endpoint.rotating:
-        told = [each for each in lease.page.doubts if each.outcome.retry_after]
-        if len(told) < 2 or not told[-2].lease.serial < lease.site.last_served:
-            return 0.0
+    if outcome.is_told and not (lease.endpoint.rotating or is_told_alone(doubt)):
+        return 0.0
     return min(outcome.retry_after, lease.page.policy.max_retry_after)
+
+
+def is_told_alone(doubt: Doubt) -> bool:
+    """Whether its page is told to wait again, though the site has served others meanwhile."""
+    lease = doubt.lease
+    earlier = (e for e in lease.page.doubts if e.outcome.is_told and e.lease.serial < lease.serial)
+    return any(
+        each.lease.serial < lease.site.last_served
+        and doubt.raised_at < each.raised_at + (each.outcome.retry_after or 0.0)
+        for each in earlier
+    )
 
 
 def obstacle(page: Page) -> GiveUp | None:
@@ -162,6 +178,8 @@ def obstacle(page: Page) -> GiveUp | None:
     if (not last or last.reach is Reach.SITE) and not page.repeatable:
         message = "the request may have been delivered; set retry_unsafe to send it again"
         return GiveUp(Reason.ATTEMPTS, message)
+    if page.holds >= policy.max_attempts:
+        return GiveUp(Reason.ATTEMPTS, "it keeps being told to wait, while other pages are served")
     if page.held_for > policy.max_wait:
         return GiveUp(Reason.WAIT, f"it was told to wait for over max_wait ({policy.max_wait:g}s)")
     # After a cut it gets one more attempt, which has no short deadline.

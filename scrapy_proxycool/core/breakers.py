@@ -11,7 +11,7 @@ from random import Random
 
 from .endpoint import Endpoint
 from .events import Changed, PoolEvent
-from .outcome import ANSWERED, SILENT, Outcome, Sign
+from .outcome import ANSWERED, SILENT, UNCHECKED, Outcome, Sign
 from .page import Lease, Purpose
 from .records import RECENT_SERVERS, Breaker, Proxy, Route, Site
 from .states import (
@@ -189,17 +189,19 @@ class Breakers:
 
     def doubted(self, lease: Lease, outcome: Outcome) -> None:
         site, proxy = lease.site, lease.proxy
-        site.last_failure = outcome
-        site.misses += 1
-        if outcome.sign in ANSWERED:
+        if outcome.sign in ANSWERED - UNCHECKED:
             site.heard += 1
-        elif outcome.sign in (*SILENT, Sign.UNREACHABLE):
+        elif outcome.sign in (*SILENT, UNCHECKED, Sign.UNREACHABLE):
             site.heard -= proxy.has_served
         for breaker in lease.probed:
             breaker.failed_on_control = lease.page.purpose is Purpose.CONTROL
         if not (proxy.has_failed or proxy.is_credible):
             proxy.has_failed = True
             self.on_change(proxy)
+
+    def failed(self, lease: Lease, outcome: Outcome) -> None:
+        lease.site.last_failure = outcome
+        lease.site.misses += 1
 
     def served(self, lease: Lease, now: float) -> None:
         """The route has brought an ordinary page."""
@@ -226,6 +228,7 @@ class Breakers:
         self.on_change(proxy)
 
     def reward_route(self, lease: Lease) -> None:
+        lease.site.heard = max(lease.site.heard, 1)
         for breaker in (lease.site, lease.route):
             if breaker and lease.is_current(breaker):
                 self.reward(lease, breaker)

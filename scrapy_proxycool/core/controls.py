@@ -23,17 +23,18 @@ class Need(Enum):
     @classmethod
     def of_witness(cls, doubt: Doubt, case: Case) -> Need:
         tally = case.tally(doubt.kind)
-        if tally.overturned and doubt.is_answer:
+        if tally.overturned:
             return cls.TROUBLE
         is_likely_true = tally.stood or (doubt.lease.sighting and not doubt.is_suspect)
         return cls.ROUTINE if is_likely_true else cls.NEWS
 
     @classmethod
     def of_control(cls, doubt: Doubt, case: Case) -> Need:
-        lease = doubt.lease
+        lease, sighting = doubt.lease, doubt.lease.sighting
         is_news = not (doubt.is_answer and case.tally(doubt.kind).stood)
         may_be_outage = is_news and lease.site.last_served < lease.serial
-        if doubt.is_suspect and (may_be_outage or case.is_full(lease.proxy)):
+        is_dire = not doubt.is_answer or (sighting and lease.site.truth.is_weak(sighting))
+        if is_dire and (may_be_outage or case.is_in_question or case.is_full(lease.proxy)):
             return cls.TROUBLE
         return cls.of_witness(doubt, case)
 
@@ -66,17 +67,16 @@ class Controls:
         site.allowance = min(site.allowance + SHARE, MOST_SAVED)
         is_fit = answer and answer.status == 200 and not (answer.is_cached or page.redirects)
         if is_fit and lease.replica and lease.size <= MAX_CONTROL_SIZE:
-            site.control = Control(
-                lease.url, page.kind, page.policy, lease.replica, page.has_cookies
-            )
+            latest = Control(lease.url, page.kind, page.policy, lease.replica, page.has_cookies)
+            site.controls[1:] = [latest]  # the first stays, in case the latest all prove false
 
     def drop(self, site: Site, url: str) -> None:
-        if site.control and site.control.url == url:
-            site.control = None
+        site.controls = [each for each in site.controls if each.url != url]
 
     def control(self, site: Site, via: str | None = None) -> Page | None:
-        if (known := site.control) is None or self.is_closing:
+        if not site.controls or self.is_closing:
             return None
+        known = site.controls[-1]
         page = Page(site.site, known.url, known.policy, known.kind, replica=known.replica)
         page.purpose, page.via, page.has_cookies = Purpose.CONTROL, via, known.had_cookies
         return page
@@ -86,12 +86,19 @@ class Controls:
         page = lease.page
         copy = Page(lease.site.site, lease.url, page.policy, page.kind, replica=lease.replica)
         copy.purpose, copy.is_robots, copy.tried = purpose, page.is_robots, page.tried
+        if purpose is Purpose.WITNESS and not lease.endpoint.rotating and lease.rings.size > 1:
+            copy.barred = frozenset([lease.proxy.label])
+            copy.barred_until = lease.started + lease.elapsed + page.policy.trial_timeout
         return copy
 
     def in_place_of(self, probe: Lease) -> Page | None:
         """Where the pages may be what fails the probes, controls take turns with them."""
         site = probe.site
-        is_doubtful = site.is_in_doubt or probe.page.doubts
+        is_doubtful = (
+            site.is_in_doubt
+            or probe.page.doubts
+            or site.misses >= probe.page.policy.failure_threshold
+        )
         if probe.session or not is_doubtful or any(e.failed_on_control for e in probe.probed):
             return None
         control = self.control(site, probe.proxy.label)

@@ -41,10 +41,6 @@ class Tally:
     overturned: float = 0.0
     strays: float = 0.0  # of those, the ones for which no route was to blame
 
-    @property
-    def is_discredited(self) -> bool:
-        return self.overturned > self.stood
-
 
 _NOTHING_YET = Tally()
 
@@ -65,6 +61,12 @@ class Case:
 
     def tally(self, kind: Hashable) -> Tally:
         return self.tallies.get(kind, _NOTHING_YET)
+
+    def is_discredited(self, lease: Lease, kind: Hashable) -> bool:
+        sighting = lease.sighting
+        is_sound = sighting and kind is sighting.shape and lease.site.truth.is_sound(sighting)
+        tally = self.tally(kind)
+        return tally.overturned > tally.stood and not is_sound
 
     def run_needed(self, doubt: Doubt) -> int:
         """How many such doubts in a row are too many for chance."""
@@ -98,12 +100,20 @@ class Evidence:
     def forget(self, site: Site) -> None:
         self._cases.pop(site, None)
 
+    def forget_unlisted(self) -> None:
+        for runs in (self._runs, *(case.runs for case in self._cases.values())):
+            for proxy in [each for each in runs if not each.listed]:
+                for doubt in runs.pop(proxy):
+                    self._clear(doubt)
+
     def await_routes(self, site: Site, proxies: Iterable[Proxy]) -> None:
         self.case(site).awaited = list(dict.fromkeys(proxies))
 
     def is_damning(self, doubt: Doubt) -> bool:
         """Whether it is surely not the page that was asked for."""
-        return not doubt.is_answer or self.case(doubt.lease.site).tally(doubt.kind).is_discredited
+        return not doubt.is_answer or self.case(doubt.lease.site).is_discredited(
+            doubt.lease, doubt.kind
+        )
 
     # Ordinary answers
 
@@ -129,10 +139,14 @@ class Evidence:
     def charge(self, doubt: Doubt) -> None:
         """Its route works, or nothing will show otherwise."""
         case = self.case(doubt.lease.site)
-        _discard(case.runs, doubt)
         if doubt.is_open:
             doubt.is_charged = True
             case.chance += doubt.is_fresh * (1 - case.chance) / CHANCE_MEMORY
+
+    def acquit(self, site: Site, proxy: Proxy) -> None:
+        """Nothing can prove the route's run, so its pages take the blame."""
+        for doubt in self.case(site).runs.pop(proxy, ()):
+            self.charge(doubt)
 
     def dismiss(self, site: Site) -> None:
         """Drop the case against the site."""
@@ -153,12 +167,11 @@ class Evidence:
         lease, outcome = doubt.lease, doubt.outcome
         page, site, proxy, suspects = lease.page, lease.site, lease.proxy, outcome.suspects
         case, is_stale = self.case(site), lease.is_stale
-        is_told = outcome.sign is Sign.THROTTLED and bool(outcome.retry_after)
-        is_overdue = outcome.sign is Sign.OVERDUE
+        is_told, is_overdue = outcome.is_told, outcome.sign is Sign.OVERDUE
         doubt.is_fresh = _is_fresh(doubt) and not is_overdue
         doubt.is_proven = (
             PAGE not in suspects
-            or (lease.is_test and self.is_damning(doubt))
+            or (lease.is_test and self.is_damning(doubt) and not page.standing_doubts)
             or page.purpose is Purpose.CONTROL
             or (site.is_failing and self.is_damning(doubt) and not is_overdue)
         )
@@ -189,8 +202,12 @@ class Evidence:
         lease, outcome = doubt.lease, doubt.outcome
         due = [each for each in lease.probed if lease.is_current(each)]
         due = [each for each in due if each.state is State.PROBE_ALLOWED]
-        if lease.site in due and outcome.sign in ANSWERED and SITE not in outcome.suspects:
+        if lease.site in due and outcome.sign is Sign.REFUSED:  # so the site is up
             self._breakers.reward(lease, lease.site)
+            self.dismiss(lease.site)
+        elif lease.site in due:  # its next probe should go another way
+            case = self.case(lease.site)
+            case.run = [*case.run[-REMEMBERED:], doubt]
         failed = [each for each in due if each.suspect in outcome.suspects]
         if not (failed and self.is_damning(doubt)):
             return False
@@ -207,17 +224,19 @@ class Evidence:
             return
         if lease.is_test or lease.serial < site.last_served or not lease.is_current(site):
             return
-        # With nothing to compare it to, a single page can show that a site is down.
-        is_first = not site.has_pages and SITE in outcome.suspects
-        is_first &= outcome.sign not in (Sign.PAGE_ERROR, Sign.UNFAMILIAR)
-        if not (doubt.is_fresh or doubt.is_proven or is_first):
+        if site.has_pages:
+            counts = doubt.is_fresh or doubt.is_proven
+        else:  # its pages may all be like this one, but a single page can show that it is down
+            is_page = outcome.sign in (Sign.PAGE_ERROR, Sign.UNFAMILIAR)
+            counts = not is_page and (doubt.is_fresh or SITE in outcome.suspects)
+        if not counts:
             return
         case.run = [*case.run[-REMEMBERED:], doubt]
         if site.is_failing:
             self._blame_beyond_the_page(doubt, now)
         elif self._is_widespread(case.run, case.run_needed(doubt)):
             case.is_in_question = True
-            is_told = all(each.outcome.retry_after for each in case.run)
+            is_told = all(each.outcome.is_told for each in case.run)
             if is_told or lease.page.purpose is Purpose.CONTROL:
                 self.convict_site(site, now)
 
@@ -262,7 +281,9 @@ class Evidence:
             return ENDPOINT in outcome.suspects
         if any(each.lease.site is not lease.site for each in self._runs.get(lease.proxy, ())):
             return True
-        names_site = outcome.cause is Cause.DESTINATION_HTTP or outcome.sign is Sign.DENIED
+        names_site = outcome.cause is Cause.DESTINATION_HTTP or (
+            outcome.sign is Sign.DENIED and len(self._breakers.sites) > 1
+        )
         return not (names_site or _has_alibi(lease))
 
     def _weigh(self, doubt: Doubt, now: float) -> None:
@@ -343,7 +364,8 @@ class Evidence:
     def stand(self, doubt: Doubt) -> None:
         """The answer is the page's own."""
         self._tally(doubt).stood += 1
-        self.withdraw(doubt)
+        if doubt.outcome.sign is not Sign.UNUSUAL:  # its route may yet say so to every page
+            self.withdraw(doubt)
 
     def withdraw(self, doubt: Doubt) -> None:
         """It says nothing of the way that it went."""
@@ -375,13 +397,13 @@ def _is_fresh(doubt: Doubt) -> bool:
     lease, page = doubt.lease, doubt.lease.page
     if page.purpose is not Purpose.WORK or (page.redirected_by and doubt.outcome.is_refusal):
         return False
-    if doubt.outcome.sign in (Sign.PAGE_ERROR, Sign.UNFAMILIAR) and not lease.site.has_pages:
+    if doubt.outcome.sign is Sign.PAGE_ERROR and not lease.site.has_pages:
         return False  # the site's pages may all be like this one
     # A page that can take no other route must speak for others, if its session is ever to move.
     moves = page.policy.session_failover == "move" and doubt.outcome.sign is Sign.REFUSED
     if lease.is_pinned and (moves or ENDPOINT in doubt.outcome.suspects):
         return True
-    if not lease.site.control:  # which leaves only the pages that have been cleared
+    if not lease.site.controls:  # which leaves only the pages that have been cleared
         return not page.standing_doubts
     return not any(PAGE in e.outcome.suspects and e.lease.proxy.is_credible for e in page.doubts)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from . import account
@@ -32,9 +32,16 @@ class Inquiry:
 
 
 class Inquiries:
-    def __init__(self, dispatch: Dispatch, results: Results, events: list[PoolEvent]) -> None:
+    def __init__(
+        self,
+        dispatch: Dispatch,
+        results: Results,
+        events: list[PoolEvent],
+        on_filed: Callable[[Site, float], None],
+    ) -> None:
         self._dispatch, self._results, self._events = dispatch, results, events
         self._evidence, self._controls = dispatch.evidence, dispatch.controls
+        self._on_filed = on_filed
         self.by_site: dict[Site, dict[Page, Inquiry]] = {}
         self._subjects: dict[Page, Inquiry] = {}  # of the copies that are out
 
@@ -42,8 +49,9 @@ class Inquiries:
         """After WITHHOLD, a `Judged` event will follow."""
         page = doubt.lease.page
         page.held_for += account.told_to_wait(doubt)
+        page.holds += doubt.outcome.is_told and account.is_told_alone(doubt)
         inquiry = Inquiry(doubt.lease, self.trace_back(doubt, now))
-        self._file(inquiry)
+        self._file(inquiry, now)
         held = self.by_site[inquiry.doubt.lease.site].values()
         return self._step(inquiry, {each.doubt.kind for each in held if each.copies}, now)
 
@@ -123,15 +131,30 @@ class Inquiries:
         needed = account.witnesses_needed(doubt, lease.page, case)
         if case.is_full(lease.proxy) or lease.endpoint.rotating:
             needed = max(needed, 2)  # its route's word is not enough
-        if sum(each.is_charged for each in witnesses) >= needed:
+        if sum(each.is_charged for each in witnesses) >= needed and not inquiry.copies_out:
             return Verdict.DELIVER
         inquiry.awaits = tuple(each for each in witnesses if each.is_open)
         if not case.tally(doubt.kind).overturned and (inquiry.copies or len(witnesses) < needed):
             if doubt.kind in leading and not inquiry.copies:
                 return Verdict.WITHHOLD
             leading.add(doubt.kind)
+        if len(witnesses) < needed and self._is_its_own_witness(doubt):
+            self._controls.spend(lease.site)
+            return Verdict.RETRY
         self._send_copies(inquiry, needed - len(witnesses), now)
         return Verdict.WITHHOLD if inquiry.awaits or inquiry.copies_out else Verdict.DELIVER
+
+    def _is_its_own_witness(self, doubt: Doubt) -> bool:
+        """A page that may not be copied may still be retried, if all that it got is an error."""
+        lease, site = doubt.lease, doubt.lease.site
+        case = self._evidence.case(site)
+        if lease.replica or not (lease.answer and lease.answer.status >= 400):
+            return False
+        can_go = lease.page.repeatable and not lease.is_pinned and lease.rings.size > 1
+        is_needed = case.is_full(lease.proxy) or not site.controls
+        return (
+            can_go and is_needed and self._controls.can_afford(site, Need.of_witness(doubt, case))
+        )
 
     def _for_a_better(self, inquiry: Inquiry) -> Verdict | None:
         """A copy's page will do, unless it lacked cookies. Then it is only the last resort."""
@@ -160,11 +183,9 @@ class Inquiries:
         if best not in page.doubts:
             return Verdict.WITHHOLD
         lease, patience = best.lease, page.policy.trial_timeout
-        exits = len({each.lease.exit for each in doubts})
-        first = min(doubts, key=lambda each: each.raised_at, default=best)
-        if self._has_rivals(best, first.raised_at, exits) and now < (
-            until := first.raised_at + patience / 2
-        ):
+        heard = {each.lease.exit for each in doubts}
+        exits, since = len(heard), min((each.raised_at for each in doubts), default=now)
+        if self._has_rivals(best, heard) and now < (until := since + patience / 2):
             inquiry.until = until
             return Verdict.WITHHOLD
         needed = account.first_witnesses(best)
@@ -192,16 +213,16 @@ class Inquiries:
         assert doubt.lease.sighting
         return doubt.lease.site.truth.merit(doubt.lease.sighting)
 
-    def _has_rivals(self, best: Doubt, since: float, exits: int) -> bool:
+    def _has_rivals(self, best: Doubt, heard: set[Hashable]) -> bool:
         """Walls are quick, so the requests that are out may yet bring a better answer."""
         site, sighting = best.lease.site, best.lease.sighting
         assert sighting
+        look = sighting.content.look
+        is_weak = look is Look.THIN or site.truth.is_weak(sighting)
+        if not is_weak and len(heard) >= account.FIRST_WITNESSES[look]:
+            return False
         leases = self._dispatch.breakers.leases
-        out = [e for e in leases if e.site is site and e.page.purpose is Purpose.WORK]
-        if exits < account.FIRST_WITNESSES[look := sighting.content.look]:
-            return bool(out)
-        is_weak = look is Look.THIN or (look is Look.PLAIN and site.truth.is_poor(sighting))
-        return is_weak and any(each.issued < since for each in out)
+        return any(each.site is site and each.exit not in heard for each in leases)
 
     def _doubts_redirect(self, inquiry: Inquiry, now: float) -> bool:
         """A block page looks the same to everybody, so the redirect itself has to be checked."""
@@ -215,7 +236,7 @@ class Inquiries:
         unusual = replace(inquiry.doubt.outcome, sign=Sign.UNUSUAL, evidence="a redirect")
         inquiry.doubt, inquiry.copies = Doubt(origin, unusual, origin.answer.target, now), 0
         self._results.doubted(inquiry.doubt, now, is_late=True)
-        self._file(inquiry)
+        self._file(inquiry, now)
         return True
 
     def _close(self, inquiry: Inquiry, verdict: Verdict | GiveUp, now: float) -> Verdict | GiveUp:
@@ -236,10 +257,11 @@ class Inquiries:
             return Verdict.RESTART
         return verdict
 
-    def _file(self, inquiry: Inquiry) -> None:
+    def _file(self, inquiry: Inquiry, now: float) -> None:
         site = inquiry.doubt.lease.site
         self.by_site.setdefault(site, {})[inquiry.lease.page] = inquiry
         site.withheld += 1
+        self._on_filed(site, now)
 
     def _unfile(self, inquiry: Inquiry) -> None:
         site = inquiry.doubt.lease.site

@@ -78,6 +78,11 @@ class Outcome:
         return _PATH if is_login else SUSPECTS[self.sign]
 
     @property
+    def is_told(self) -> bool:
+        """Whether the site has said when this address may come back."""
+        return self.sign is Sign.THROTTLED and bool(self.retry_after)
+
+    @property
     def is_refusal(self) -> bool:
         """Whether it could be a block page."""
         return self.sign in BANS or self.sign is Sign.UNFAMILIAR

@@ -49,6 +49,7 @@ class Page:
     barred_until: float = 0.0
     substitute: Lease | None = None  # a copy that got an ordinary page
     held_for: float = 0.0  # by Retry-After, in all
+    holds: int = 0  # how often it alone was told so
     moved: bool = False  # its session did
     # Its waiting.
     waited: float = 0.0

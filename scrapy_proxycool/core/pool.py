@@ -20,7 +20,7 @@ from .outcome import ANSWERED, Answer, Outcome, Quota, Sign
 from .pace.sharing import Limit, Rule, Sharing
 from .page import Doubt, Lease, Page, Purpose
 from .policy import Policy
-from .records import Breaker, Proxy
+from .records import Breaker, Proxy, Site
 from .results import Results
 from .sessions import SavedSession
 from .settling import Settling
@@ -66,7 +66,7 @@ class Pool:
         )
         self._breakers, self._admission = dispatch.breakers, dispatch.admission
         self._results = Results(dispatch, self._events)
-        self._inquiries = Inquiries(dispatch, self._results, self._events)
+        self._inquiries = Inquiries(dispatch, self._results, self._events, self._review_soon)
         self._settling = Settling(dispatch, self._results, self._inquiries, timers)
         self._spending = Spending(max_cost, self._events)
         paces, sessions = self._admission.paces, self._admission.sessions
@@ -100,11 +100,13 @@ class Pool:
 
     def _dropped(self, page: Page, now: float) -> None:
         """A request has ended without a result."""
-        site = self._breakers.site(page.site)
         if page.purpose is Purpose.CONTROL:
             self._settling.control_dropped(page)
         elif page.purpose is Purpose.WITNESS:
             self._inquiries.copy_ended(page, None, None)
+        self._review_soon(self._breakers.site(page.site), now)
+
+    def _review_soon(self, site: Site, now: float) -> None:
         self._timers.no_later_than((site, self), now, partial(self._settling.follow_up, site))
 
     def review(self, lease: Lease, watch: Watch, progress: Progress, now: float) -> Outcome | float:
@@ -145,8 +147,10 @@ class Pool:
         lease.size, lease.answer = size, answer
         if lease.endpoint.is_priced:
             self._spending.add(lease.endpoint.price(size))
-        if not self._dispatch.take_back(lease, now) and lease.page.purpose is not Purpose.WORK:
-            return Verdict.DELIVER  # it was given up for lost
+        if not self._dispatch.take_back(lease, now):  # it was given up for lost
+            if lease.page.purpose is not Purpose.WORK:
+                return Verdict.DELIVER
+            lease.generations = dict.fromkeys(lease.generations, -1)
         if outcome.sign in ANSWERED:
             self._breakers.answered(lease, now)
             self._dispatch.evidence.answered(lease)
@@ -260,6 +264,8 @@ class Pool:
             rings.count(leaving, -1)
         self._breakers.add(listed)
         self._breakers.remove(gone, now)
+        if gone:
+            self._dispatch.evidence.forget_unlisted()
         for rings in self._admission.rings.values():
             rings.count(listed, +1)
         self._dispatch.room.stir_all()

@@ -163,7 +163,7 @@ class Site(Breaker):
     __slots__ = (
         "allowance",
         "closed_routes",
-        "control",
+        "controls",
         "has_pages",
         "heard",
         "in_flight",
@@ -200,7 +200,7 @@ class Site(Breaker):
         self.last_failure: Outcome | None = None
         self.misses = 0  # failures in a row of every kind, through any endpoint
         self.is_failing = False  # its pages have been ruled out as the cause; kept by evidence
-        self.control: Control | None = None  # this and the next two are kept by controls
+        self.controls: list[Control] = []  # the first and the latest; this and two more by controls
         self.allowance = float(HANDFUL)
         self.needs_no_cookies = False
         self.withheld = 0  # pages, kept by inquiries

@@ -44,7 +44,7 @@ class Results:
         case = self._evidence.case(site)
         if answer.target is not None:
             is_own = lease.page.purpose is not Purpose.WORK  # so nobody will follow it
-            if is_own or case.tally(answer.target).is_discredited:
+            if is_own or case.is_discredited(lease, answer.target):
                 return doubt(Sign.UNUSUAL, answer.target, f"a redirect ({answer.status})")
         elif answer.is_misplaced:
             return doubt(Sign.UNUSUAL, answer.status, "a web page for robots.txt", Phase.BODY)
@@ -66,19 +66,19 @@ class Results:
         truth, sighting = lease.site.truth, lease.sighting
         if not (sighting and truth.is_ordinary(sighting)):
             return False
-        return not self._evidence.case(lease.site).tally(truth.kind_of(sighting)).is_discredited
+        return not self._evidence.case(lease.site).is_discredited(lease, truth.kind_of(sighting))
 
     # Telling
 
     def answered(self, lease: Lease, now: float) -> None:
         """The site took the request, whatever its answer proves to be worth."""
         self._admission.paces.accepted(lease, now)
-        if lease.session:
+        if lease.session and not (lease.answer and lease.answer.status >= 400):
             self._admission.sessions.served(lease.session, lease)
 
     def served(self, lease: Lease, now: float) -> None:
         """An ordinary page speaks for its route, and for those that redirected to it."""
-        page, site, proxy = lease.page, lease.site, lease.proxy
+        page, site = lease.page, lease.site
         for each in (*page.redirects, lease):
             self._breakers.served(each, now)
             self._evidence.served(each)
@@ -86,12 +86,17 @@ class Results:
             if each.tier and self._admission.tiers.served(each, now):
                 self._evidence.dismiss(each.site)
         self._controls.served(lease)
+        if not (lease.sighting and site.truth.is_weak(lease.sighting)):  # walls are quick
+            self._measure(lease)
+        self.progressed(lease, now, served=True)
+
+    def _measure(self, lease: Lease) -> None:
+        site, proxy, renders = lease.site, lease.proxy, lease.page.renders
         speaks_for_all = lease.endpoint.rotating or lease.rings.size == 1
-        site.latencies[page.renders].add(lease.elapsed, proxy.label, speaks_for_all=speaks_for_all)
-        if not page.renders:
+        site.latencies[renders].add(lease.elapsed, proxy.label, speaks_for_all=speaks_for_all)
+        if not renders:
             lease.rings.pages += 1
             measure(proxy.score, site.rank, lease.elapsed)
-        self.progressed(lease, now, served=True)
 
     def progressed(self, lease: Lease, now: float, *, served: bool) -> None:
         if served and lease.page.stall:
@@ -132,7 +137,11 @@ class Results:
         self._controls.drop(lease.site, lease.url)
         if sighting := lease.sighting:
             truth.retract(sighting)
-            self._evidence.discredit(replace(doubt, kind=truth.kind_of(sighting)), weight=2)
+            # One report must not damn a template, nor words that the site's true pages all share.
+            kind = truth.kind_of(sighting)
+            is_poor = truth.is_poor(sighting)
+            if not truth.is_ordinary(sighting) if is_poor else kind is not sighting.shape:
+                self._evidence.discredit(replace(doubt, kind=kind), weight=2)
         self.doubted(doubt, now, is_late=True)
         return doubt
 
@@ -147,6 +156,7 @@ class Results:
     def failed(self, doubt: Doubt, now: float) -> None:
         """It did not bring its page, which may move its session or its site's tier."""
         lease, outcome, admission = doubt.lease, doubt.outcome, self._admission
+        self._breakers.failed(lease, outcome)
         admission.trials.failed(lease)
         if lease.session:
             admission.sessions.failed(lease.session, lease, outcome)
@@ -166,6 +176,8 @@ class Results:
             page.doubts.remove(doubt)
             self._evidence.stand(doubt)
         kinds = {each.kind for each in own}
+        if lease.session:
+            self._admission.sessions.served(lease.session, lease)
         if lease.answer and lease.answer.target is not None:
             page.redirects.append(lease)
             return

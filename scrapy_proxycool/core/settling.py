@@ -45,12 +45,11 @@ class Settling:
     def _review(self, site: Site, now: float) -> None:
         case = self._evidence.case(site)
         self._inquiries.review(site, now)
-        times = [
-            each.until for each in self._inquiries.by_site.get(site, {}).values() if each.until
-        ]
         due = self._awaited(site)
-        if not site.in_flight:
-            due += [(run[-1], None) for proxy, run in case.runs.items() if case.is_full(proxy)]
+        self._evidence.await_routes(site, (each.lease.proxy for each, _ in due))
+        due += [(run[-1], None) for proxy, run in case.runs.items() if case.is_full(proxy)]
+        held = self._inquiries.by_site.get(site, {}).values()
+        times = [each.until or now + QUEUED for each in held]
         if case.is_in_question:
             times.append(self._settle_site(case.run[-1], now))
         elif site.window:
@@ -66,7 +65,7 @@ class Settling:
         is_barred = case.is_in_question or case.is_full(lease.proxy)
         if lease.is_pinned or not (site.in_flight or (site.demand and not is_barred)):
             return doubt.raised_at
-        if not site.control or (site.demand > site.in_flight and not is_barred):
+        if not site.controls or (site.demand > site.in_flight and not is_barred):
             return doubt.raised_at + QUEUED
         return doubt.raised_at + QUIET + BUSY_MEDIANS * site.latencies[lease.page.renders].median
 
@@ -76,7 +75,8 @@ class Settling:
         site = doubt.lease.site
         if (due := self._due_at(doubt)) > now:
             return due
-        if (site.site, None) in self._out or self._send(site, None, Need.TROUBLE, now):
+        need = Need.of_control(doubt, self._evidence.case(site))
+        if (site.site, None) in self._out or self._send(site, None, need, now):
             return math.inf
         if self._evidence.is_damning(doubt):
             self._evidence.convict_site(site, now)
@@ -99,15 +99,21 @@ class Settling:
         if need is Need.TROUBLE and not case.is_full(proxy) and site.demand and self._out:
             return now + QUIET  # one at a time, since the first may show an outage
         is_usable = inquiry is None or not inquiry.was_controlled
-        if is_usable and proxy.window and self._send(site, proxy.label, need, now):
+        # After a control has failed, the next shows whether it is the site that is down.
+        is_site_next = any(each.lease.page.purpose is Purpose.CONTROL for each in case.run)
+        via = None if is_site_next and not site.is_failing else proxy.label
+        if (site.site, via) in self._out or (
+            is_usable and proxy.window and self._send(site, via, need, now)
+        ):
             return math.inf
         if case.is_full(proxy) and self._evidence.is_damning(doubt):
             self._evidence.convict_route(
                 doubt, "so many pages in a row, and nothing to compare", now
             )
+        elif case.is_full(proxy):
+            self._evidence.acquit(site, proxy)
         else:
-            for each in [doubt, *case.runs.get(proxy, ())]:
-                self._evidence.charge(each)
+            self._evidence.charge(doubt)
         return now
 
     def _send(self, site: Site, label: str | None, need: Need, now: float) -> bool:
@@ -129,7 +135,10 @@ class Settling:
         self._out.discard((site.site, first.lease.page.via if first else control.via))
         if doubt is None and not (lease.answer and lease.answer.is_cached):
             self._results.served(lease, now)
-            if first:
+            mine, other = first and first.lease.sighting, lease.sighting
+            if mine and other and site.truth.compare(mine, other):
+                site.truth.accept(mine)  # it is another layout
+            elif first:
                 self._condemn(first, now)
         elif doubt and self._is_telling(doubt):
             self._condemn(doubt, now)
@@ -154,7 +163,7 @@ class Settling:
     def _may_be_lie(self, doubt: Doubt) -> bool:
         """Whether it is the answer that is in doubt on its route, so that another must be asked."""
         run = self._evidence.case(doubt.lease.site).runs.get(doubt.lease.proxy, ())
-        return doubt.outcome.sign is Sign.UNUSUAL and any(e.kind == doubt.kind for e in run)
+        return any(e.kind == doubt.kind for e in run)
 
     def _control_failed(self, control: Page, site: Site) -> None:
         """Its page has changed, which says nothing of the route."""
@@ -170,7 +179,12 @@ class Settling:
         if doubt.outcome.sign is Sign.NOTHING:
             return False
         if doubt.outcome.is_refusal and lease.page.has_cookies and not site.needs_no_cookies:
-            return doubt.outcome.sign is Sign.THROTTLED
+            # It may be for want of them, unless the pages that had them got the very same.
+            runs = self._evidence.case(site).runs.values()
+            is_same = any(each.kind == doubt.kind for run in runs for each in run)
+            return doubt.outcome.sign is Sign.THROTTLED or (
+                doubt.is_answer and is_same and doubt.is_suspect
+            )
         if self._evidence.is_damning(doubt):
             return True
         return doubt.is_suspect or bool(lease.sighting and site.truth.is_poor(lease.sighting))

@@ -51,13 +51,14 @@ class Sighting(NamedTuple):
 
 
 class Truth:
-    __slots__ = ("_shapes", "_urls", "_usual_size", "_variety", "has_history")
+    __slots__ = ("_best_look", "_shapes", "_urls", "_usual_size", "_variety", "has_history")
 
     def __init__(self) -> None:
         self.has_history = False
         self._shapes: list[Shape] = []  # the latest first
         self._urls: dict[int, str | None] = {}  # by words; None once several URLs have had them
         self._variety = 0
+        self._best_look = Look.THIN  # of the pages that were accepted
         self._usual_size = 0.0
 
     def see(self, content: Content, url: str) -> Sighting:
@@ -78,6 +79,7 @@ class Truth:
         """`has_stood`: it was in doubt. Only such a page shows that the site repeats itself."""
         if not self.is_poor(sighting):
             self._variety = min(self._variety + 1, REMEMBERED)
+            self._best_look = max(self._best_look, sighting.content.look)
             self._usual_size += (sighting.content.size - self._usual_size) / self._variety
         elif has_stood:
             self._variety = max(self._variety - 1, 0)
@@ -86,9 +88,22 @@ class Truth:
 
     def is_ordinary(self, sighting: Sighting) -> bool:
         """An API with few answers repeats itself all the time, so there that raises no doubt."""
-        return sighting.shape.is_trusted and not (
-            self._variety >= VARIED and self.is_poor(sighting)
-        )
+        look = sighting.content.look
+        if self.is_poor(sighting):
+            is_usual = self._variety < VARIED and look >= self._best_look
+            return sighting.shape.is_trusted and is_usual
+        # So the word of many exits for a wall is undone by the first true page.
+        is_best = self.has_history and self._best_look < look and self.is_sound(sighting)
+        return sighting.shape.is_trusted or is_best
+
+    def is_sound(self, sighting: Sighting) -> bool:
+        """Whether it is all that a wall is not, so that nothing its shape has done can damn it."""
+        content = sighting.content
+        return content.look is Look.RICH and not (content.flaws or self.is_poor(sighting))
+
+    def is_weak(self, sighting: Sighting) -> bool:
+        """Whether it could be a wall, however many exits get it."""
+        return sighting.content.look is not Look.RICH and self.is_poor(sighting)
 
     def is_poor(self, sighting: Sighting) -> bool:
         """Whether it has nothing of its own to say: other URLs got its words, or it has few."""
@@ -100,7 +115,8 @@ class Truth:
             return False
         markup, frames = sighting.shape.markup, (e.markup for e in self._shapes if e.is_trusted)
         is_framed = any((markup & each).bit_count() >= FRAME * each.bit_count() for each in frames)
-        return not is_framed or self.is_poor(sighting)
+        is_damaged = sighting.content.flaws and sighting.content.look is Look.THIN
+        return not is_framed or bool(is_damaged) or self.is_poor(sighting)
 
     def kind_of(self, sighting: Sighting) -> Hashable:
         """A copy of one true page must not discredit the shape that it shares with the rest."""

@@ -150,6 +150,8 @@ class Picker:
     def _may_take(self, breaker: Breaker) -> bool:
         if self._may_probe or breaker.state is not State.PROBE_ALLOWED:
             return True
+        if self._site.is_failing and self._site.controls and self._page.repeatable:
+            return True  # a control can stand in, which beats combing a long list
         # An endpoint that has never worked loses nothing by a poor probe.
         return isinstance(breaker, Proxy) and not breaker.proven and self._page.repeatable
 
@@ -169,7 +171,7 @@ class Picker:
         elif not (self._case.runs and page.purpose is Purpose.WORK and self._case.is_full(proxy)):
             return False
         self.is_busy = True
-        self._note(Lack.ROUTE)
+        self._note(Lack.PACE if is_heard_enough else Lack.ROUTE)
         return True
 
     def _is_suspect(self, proxy: Proxy) -> bool:
@@ -181,7 +183,9 @@ class Picker:
             return True
         # Requests are piling up on it, while others are answered.
         late = self._now - 2 * site.latencies[self._page.renders].median
-        return proxy.in_flight > 2 and proxy.answered_at < late and len(site.servers) > 1
+        return (
+            proxy.in_flight > 2 and proxy.answered_at < late and site.last_served > proxy.answered
+        )
 
     def _note(self, lack: Lack) -> None:
         if lack not in self._lacks:

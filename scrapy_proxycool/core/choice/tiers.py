@@ -87,7 +87,8 @@ class Tiers:
         # One page can show it, unless its tier has served another since.
         enough = min(policy.failure_threshold, policy.max_attempts - 1)
         since = doubts[0].lease.serial if doubts else 0
-        return len(doubts) >= enough and self.state(site, page).last_served < since
+        is_untold = not site.controls or site.last_served > since  # other tiers may hide it
+        return len(doubts) >= enough and is_untold and self.state(site, page).last_served < since
 
     def begin_test(self, lease: Lease) -> None:
         self.state(lease.site, lease.page).test, lease.is_test = lease, True
