@@ -13,15 +13,18 @@ from random import Random
 from typing import NamedTuple
 from zlib import crc32
 
+from scrapy_proxycool.core.content import Content, Look
 from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.core.events import (
     Answered,
     Changed,
     ControlDue,
+    FalsePage,
     GiveUp,
     Hopeless,
     Judged,
     Notice,
+    Reason,
     Verdict,
 )
 from scrapy_proxycool.core.outcome import (
@@ -33,8 +36,17 @@ from scrapy_proxycool.core.outcome import (
     Reach,
     Sign,
 )
-from scrapy_proxycool.core.policy import Policy
-from scrapy_proxycool.core.pool import FIRST_REVIEW, Kind, Lease, Page, Pool, Progress, Purpose
+from scrapy_proxycool.core.policy import Policy, narrowed
+from scrapy_proxycool.core.pool import (
+    FIRST_REVIEW,
+    Kind,
+    Lease,
+    Page,
+    Pool,
+    Progress,
+    Purpose,
+    Watch,
+)
 from scrapy_proxycool.core.states import Cause, Phase, State
 
 SITE, OTHER = "shop.test", "news.test"
@@ -55,10 +67,34 @@ BANNED = Outcome(Sign.REFUSED, HTTP, Phase.HEADERS, "HTTP 403")
 THROTTLED = Outcome(Sign.THROTTLED, HTTP, Phase.HEADERS, "HTTP 429")
 UNAVAILABLE = Outcome(Sign.UNAVAILABLE, HTTP, Phase.HEADERS, "HTTP 503")
 PAGE_ERROR = Outcome(Sign.PAGE_ERROR, HTTP, Phase.HEADERS, "HTTP 500")
+REPORTED = Outcome(Sign.REFUSED, HTTP, Phase.BODY, "the spider's word", is_reported=True)
 
-NOT_FOUND = Answer(404, 404, odd=True)
-ADVERT = Answer(1, 200)
-TO_LOGIN = Answer(2, 302, odd=True)
+
+def web_page(text, template="item", *, size=400, look=Look.RICH, frame="site", **fields):
+    """An answer with status 200. Half of its markup is its frame's, and half its template's."""
+    parts = [f"{part}.{name}" for part in (frame, template) for name in "abcdefghijklmnop"]
+    markup = frozenset(crc32(each.encode()) for each in parts)
+    words = tuple(text.encode().split())
+    return Answer(200, Content(markup, size, words, crc32(text.encode()), look, **fields))
+
+
+def foreign_page(text, *, size=30, look=Look.THIN, **fields):
+    """One that has nothing in common with the site's."""
+    return web_page(text, text, size=size, look=look, frame=f"around {text}", **fields)
+
+
+def body_of(url, template="item", **fields):
+    return web_page(url, template, **fields)
+
+
+def redirect_to(url):
+    return Answer(302, target=url.removeprefix("http://"))
+
+
+NOT_FOUND = Answer(404)
+ADVERT = foreign_page("buy now")
+LOGIN_URL = f"http://{SITE}/login"
+TO_LOGIN = redirect_to(LOGIN_URL)
 
 
 class Reply(NamedTuple):
@@ -90,21 +126,18 @@ def carries_all(endpoint):
     return True
 
 
-def body_of(url):
-    return Answer(crc32(url.encode()), 200)
-
-
 class Bench:
     def __init__(self, endpoints=3, *, capacity=16, seed=0, max_cost=None, **policy):
         if isinstance(endpoints, int):
             endpoints = [proxy(number) for number in range(endpoints)]
         self.labels = [each.label for each in endpoints]
-        self.policy = Policy(**policy)
+        self.policy = Policy(**policy, stated=frozenset(policy))
         self.pool = Pool(
             endpoints, self.policy, capacity=capacity, random=Random(seed), max_cost=max_cost
         )
         self.now = BOOTED
         self.network = lambda lease: SERVED
+        self.is_block = lambda answer: False  # what the spider's callback reports
         self.events = []
         self.sent = []  # leases, as they departed
         self.waiting, self.withheld = set(), {}
@@ -122,11 +155,13 @@ class Bench:
 
     def page(self, site=SITE, *, tags=(), policy=None, **fields):
         url = f"http://{site}/{next(self._numbers)}"
-        if fields.get("safe", True) and fields.get("may_retry", True):
-            fields.setdefault("replicate", lambda: url)
-        fields = {"error_attempts": 3, "error_retries": 2, **fields}
-        policy = replace(self.policy, **policy) if policy else self.policy
-        return Page(site, url, policy, Kind(frozenset(tags), carries_all), **fields)
+        policy = narrowed(self.policy, policy) if policy else self.policy
+        kind = Kind(frozenset(tags), carries_all)
+        page = Page(site, url, policy, kind, **{"error_attempts": 3, **fields})
+        may_copy = page.safe and page.may_retry and page.session is None and policy.control_requests
+        if may_copy and "replica" not in fields:
+            page.replica = url
+        return page
 
     def pages(self, count, site=SITE, **fields):
         return [self.page(site, **fields) for _ in range(count)]
@@ -169,6 +204,14 @@ class Bench:
         self.wait(_as_reply(reply).seconds)
         self.report(lease, reply)
         return lease
+
+    def report_block(self, lease, outcome=REPORTED):
+        self.pool.report_block(lease, outcome, self.now)
+        self.settle()
+
+    def review(self, lease, progress):
+        """The first review of a download."""
+        return self.pool.review(lease, Watch(), progress, self.now)
 
     def release(self, lease):
         self.pool.release(lease, self.now)
@@ -217,7 +260,8 @@ class Bench:
     def serves(self, pages, concurrency=4):
         """Whether every page gets its own body."""
         pages = self.pages(pages) if isinstance(pages, int) else pages
-        return self.crawl(pages, concurrency) == [body_of(page.url) for page in pages]
+        bodies = [body_of(page.url) for page in pages]
+        return self.crawl(pages, concurrency) == bodies
 
     def serves_now(self, pages, seconds):
         """The same, within a time, and whatever else is running."""
@@ -261,6 +305,10 @@ class Bench:
     def warnings(self):
         return [notice.text for notice in self.of(Notice) if notice.warning]
 
+    @property
+    def false_pages(self):
+        return [event.lease for event in self.of(FalsePage)]
+
     def state(self, label=None, site=None):
         snapshot = self.pool.snapshot((label, site), self.now)
         return snapshot.last.new if snapshot else State.ELIGIBLE
@@ -268,8 +316,10 @@ class Bench:
     def site(self, name=SITE):
         return self.pool.site_status(self.now)[name]
 
-    def own(self, purpose=Purpose.CONTROL):
-        return [lease for lease in self.sent if lease.page.purpose is purpose]
+    def own(self, *purposes):
+        """The pool's own requests, of any purpose unless some are named."""
+        purposes = purposes or set(Purpose) - {Purpose.WORK}
+        return [lease for lease in self.sent if lease.page.purpose in purposes]
 
     def shares(self):
         return Counter(lease.endpoint.label for lease in self.sent)
@@ -301,10 +351,10 @@ class Bench:
             if event.page in self._running:
                 self._later(0, self._proceed, event.page, event.result)
         elif isinstance(event, Judged):
-            reply = self.withheld.pop(event.page)
+            lease, reply = self.withheld.pop(event.page)
             self.verdicts[event.page] = event.verdict
             if event.page in self._running:
-                self._later(0, self._conclude, event.page, reply, event.verdict)
+                self._later(0, self._conclude, lease, reply, event.verdict)
         elif isinstance(event, ControlDue):
             self._later(0, self._proceed, event.lease.page, event.lease)
         elif isinstance(event, Hopeless):
@@ -328,23 +378,23 @@ class Bench:
         elif self.closed:
             self.release(lease)
         elif departed := self.depart(lease):
-            self._download(departed, _as_reply(self.network(departed)), 0.0, FIRST_REVIEW)
+            self._download(departed, _as_reply(self.network(departed)), Watch(), 0.0, FIRST_REVIEW)
         elif page in self._running:
             self._ask(page)
 
-    def _download(self, lease, reply, elapsed, wait):
+    def _download(self, lease, reply, watch, elapsed, wait):
         if reply.seconds <= elapsed + wait:
             self._later(reply.seconds - elapsed, self._finish, lease, reply)
         else:
-            self._later(wait, self._review, lease, reply, elapsed + wait)
+            self._later(wait, self._review, lease, reply, watch, elapsed + wait)
 
-    def _review(self, lease, reply, elapsed):
-        result = self.pool.review(lease, Progress(elapsed), self.now)
+    def _review(self, lease, reply, watch, elapsed):
+        result = self.pool.review(lease, watch, Progress(elapsed), self.now)
         self.settle()
         if isinstance(result, Outcome):
             self._finish(lease, Reply(result))
         else:
-            self._download(lease, reply, elapsed, result)
+            self._download(lease, reply, watch, elapsed, result)
 
     def _report(self, lease, reply):
         outcome, answer = reply.result, None
@@ -353,33 +403,62 @@ class Bench:
         elif outcome is SERVED:
             answer = body_of(lease.url)
         verdict = self.pool.report(
-            lease, outcome, self.now, answer=answer, quota=reply.quota, size=reply.size
+            lease,
+            outcome,
+            self.now,
+            answer=answer,
+            quota=reply.quota,
+            size=reply.size,
+            is_final=outcome.sign is Sign.NOTHING,
         )
         if verdict is Verdict.WITHHOLD:
-            self.withheld[lease.page] = reply
+            self.withheld[lease.page] = lease, reply
         return verdict
 
     def _finish(self, lease, reply):
         verdict = self.report(lease, reply)
         if lease.page in self._running and verdict is not Verdict.WITHHOLD:
-            self._conclude(lease.page, reply, verdict)
+            self._conclude(lease, reply, verdict)
 
-    def _conclude(self, page, reply, verdict):
-        result = body_of(page.url) if reply.result is SERVED else reply.result
-        if verdict is Verdict.DELIVER:
-            return self._end(page, result)
-        if obstacle := self.pool.obstacle(page):
-            return self._end(page, obstacle)
-        is_error = isinstance(result, Outcome) and result.sign in ERROR_STATUSES
-        if is_error and page.attempts[-1].charged and not page.is_robots:  # as Scrapy counts them
-            if not page.error_retries:
-                return self._end(page, result)
-            page.error_retries -= 1
-        return self._ask(page)
+    def _conclude(self, lease, reply, verdict):
+        page = lease.page
+        result = body_of(lease.url) if reply.result is SERVED else reply.result
+        if isinstance(verdict, GiveUp):
+            self._end(page, result if _is_scrapys(page, result, verdict) else verdict)
+        elif verdict is not Verdict.DELIVER:
+            self._go(page, page.url)
+        elif isinstance(result, Answer) and result.target:
+            self._go(page, f"http://{result.target}")
+        elif self.is_block(result):
+            self._resume(lease)
+        else:
+            self._end(page, result)
+
+    def _resume(self, lease):
+        self.report_block(lease)
+        verdict = self.pool.resume(lease.page, self.now)
+        if verdict is Verdict.WITHHOLD:
+            self.withheld[lease.page] = lease, Reply(REPORTED)
+        self.settle()
+        if verdict is not Verdict.WITHHOLD:
+            self._conclude(lease, Reply(REPORTED), verdict)
+
+    def _go(self, page, url):
+        page.site, page.url = url.split("/")[2], url
+        page.replica = page.replica and url
+        self._ask(page)
 
     def _end(self, page, result):
         self.ends[page], self.ended_at[page] = result, self.now
         self._begin(self._running.pop(page))
+
+
+def _is_scrapys(page, result, verdict):
+    """Whether it is an error status that has had Scrapy's retries, and so goes on as a response."""
+    if not isinstance(result, Outcome) or result.sign not in ERROR_STATUSES or page.is_robots:
+        return False
+    is_cut_short = page.policy.max_attempts <= page.charged < page.error_attempts
+    return verdict.reason is Reason.ATTEMPTS and not is_cut_short
 
 
 def _as_reply(reply):
