@@ -109,6 +109,10 @@ class Reply(NamedTuple):
 HANG = Reply(seconds=math.inf)
 
 
+def urls(pages):
+    return {page.url for page in pages}
+
+
 def come_back_in(seconds):
     return replace(THROTTLED, retry_after=seconds)
 
@@ -148,6 +152,7 @@ class Bench:
         self.closed = None
         self.wakes = 0
         self._running = {}  # page: the queue that its successor comes from
+        self._purposes = {}  # as each lease departed, since a page may take over its copy's
         self._agenda = []
         self._numbers = itertools.count()
 
@@ -180,6 +185,7 @@ class Bench:
     def depart(self, lease):
         if departed := self.pool.depart(lease, self.now, TIMEOUT):
             self.sent.append(departed)
+            self._purposes[departed] = departed.page.purpose
         self.settle()
         return departed
 
@@ -230,6 +236,21 @@ class Bench:
         self.sent.clear()
         return self
 
+    def spoil(self, pages, reply):
+        """Have these URLs get the reply through every endpoint, and all others be served."""
+        spoilt = urls(pages)
+        self.network = lambda lease: reply if lease.url in spoilt else SERVED
+        return pages
+
+    def spoil_route(self, label, reply, site=SITE):
+        self.network = lambda lease: (
+            reply if (lease.endpoint.label, lease.page.site) == (label, site) else SERVED
+        )
+
+    def outage(self, seconds, reply):
+        ends = self.now + seconds
+        self.network = lambda lease: reply if self.now < ends else SERVED
+
     def cool(self, label, outcome=DEAD):
         """Fail fresh pages through an endpoint until something cools."""
         before = len(self.cooled)
@@ -259,9 +280,14 @@ class Bench:
 
     def serves(self, pages, concurrency=4):
         """Whether every page gets its own body."""
+        return not self.wrong(pages, concurrency)
+
+    def wrong(self, pages, concurrency=4, truth=body_of):
+        """The ends of those pages that do not get the answer which `truth` gives for their URL."""
         pages = self.pages(pages) if isinstance(pages, int) else pages
-        bodies = [body_of(page.url) for page in pages]
-        return self.crawl(pages, concurrency) == bodies
+        expected = [truth(page.url) for page in pages]
+        ends = self.crawl(pages, concurrency)
+        return [end for end, each in zip(ends, expected, strict=True) if end != each]
 
     def serves_now(self, pages, seconds):
         """The same, within a time, and whatever else is running."""
@@ -319,7 +345,7 @@ class Bench:
     def own(self, *purposes):
         """The pool's own requests, of any purpose unless some are named."""
         purposes = purposes or set(Purpose) - {Purpose.WORK}
-        return [lease for lease in self.sent if lease.page.purpose in purposes]
+        return [lease for lease in self.sent if self._purposes[lease] in purposes]
 
     def shares(self):
         return Counter(lease.endpoint.label for lease in self.sent)
@@ -425,6 +451,10 @@ class Bench:
         result = body_of(lease.url) if reply.result is SERVED else reply.result
         if isinstance(verdict, GiveUp):
             self._end(page, result if _is_scrapys(page, result, verdict) else verdict)
+        elif verdict is Verdict.SUBSTITUTE:
+            copy, page.substitute = page.substitute, None
+            copy.page = page
+            self._conclude(copy, Reply(copy.answer), Verdict.DELIVER)
         elif verdict is not Verdict.DELIVER:
             self._go(page, page.url)
         elif isinstance(result, Answer) and result.target:

@@ -1,6 +1,7 @@
 import ast
 import re
 from functools import cache
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -24,9 +25,10 @@ VALUES = {"bulk", "content", "endpoint", "events", "outcome", "policy", "states"
 CORE_ONLY = {
     "lease": {
         *("answer", "gates", "generations", "pace_cuts", "probed", "proxy", "rings", "route"),
-        *("session", "site", "was_test", "watch", "is_current", "is_stale", "expires"),
+        *("session", "site", "is_test", "is_current", "is_stale", "expires"),
+        *("replica", "sighting", "vouched_for"),
     },
-    "page": {"trail", "stall", "waiting_since", "via", "lane"},
+    "page": {"barred", "barred_until", "lane", "stall", "tried", "via", "waiting_since"},
 }
 
 
@@ -71,6 +73,16 @@ def test_dependencies_point_one_way():
         if name[0] != module[0] and layer(name[0]) >= layer(module[0]) < len(LAYERS)
     ]
     assert upward == []
+
+
+def test_core_has_no_import_circle():
+    """Imports for types alone count too."""
+    graph = {module: set() for module in modules() if module[0] == "core"}
+    for module, name in own_imports():
+        if module in graph:
+            graph[module] |= {tuple(name), tuple(name[:-1])} & graph.keys()
+    assert {("core", "account"), ("core", "waiting", "dispatch")} <= graph["core", "pool"]
+    TopologicalSorter(graph).prepare()  # raises CycleError, which names the circle
 
 
 def test_only_the_pool_and_the_values_are_imported_from_the_core():

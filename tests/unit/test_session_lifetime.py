@@ -8,7 +8,7 @@ from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.core.events import Reason
 from scrapy_proxycool.core.outcome import SERVED, Outcome, Reach, Sign
 from scrapy_proxycool.core.pool import Page
-from scrapy_proxycool.core.selection.sessions import IDLE_SECONDS
+from scrapy_proxycool.core.sessions import IDLE_SECONDS
 from scrapy_proxycool.crawl.saved_sessions import FILE_NAME, SavedSessions
 from scrapy_proxycool.stores.base import StoreError
 

@@ -9,8 +9,8 @@ import pytest
 from virtual_fleet import SITE, THROTTLED, proxies
 
 from scrapy_proxycool import Cause, Phase, State, Transition
+from scrapy_proxycool.core import breakers
 from scrapy_proxycool.core.events import Changed
-from scrapy_proxycool.core.health import registry
 from scrapy_proxycool.core.outcome import SERVED
 from scrapy_proxycool.crawl import store_sync
 from scrapy_proxycool.stores import sqlite
@@ -182,7 +182,7 @@ def test_a_flapping_store_warns_once(fleet, caplog, failure, words):
 
 @pytest.mark.parametrize("failure", [None, StoreError("gone")])
 def test_what_is_kept_for_each_key_does_not_grow_with_the_crawl(fleet, monkeypatch, failure):
-    monkeypatch.setattr(registry, "MAX_SITES", 5)
+    monkeypatch.setattr(breakers, "MAX_SITES", 5)
     monkeypatch.setattr(store_sync, "SPARE_KEYS", 10)
     worker = fleet.join(proxies(2), cooldown=0.1, max_cooldown=0.1, route_delay=0.01)
     fleet.failure, changed = failure, set()
@@ -218,7 +218,7 @@ def store_cooled_routes(fleet, label, count):
 
 
 def test_a_broad_store_is_read_in_bounded_memory(fleet, monkeypatch):
-    monkeypatch.setattr(registry, "MAX_SITES", 20)
+    monkeypatch.setattr(breakers, "MAX_SITES", 20)
     monkeypatch.setattr(sqlite, "BATCH", 10)
     store_cooled_routes(fleet, proxies(1)[0].label, 100)
     worker = fleet.join(proxies(1))
@@ -228,7 +228,7 @@ def test_a_broad_store_is_read_in_bounded_memory(fleet, monkeypatch):
 
 
 def test_an_endpoint_that_joins_brings_its_own_records_and_no_others(fleet, monkeypatch):
-    monkeypatch.setattr(registry, "MAX_SITES", 5)
+    monkeypatch.setattr(breakers, "MAX_SITES", 5)
     monkeypatch.setattr(store_sync, "SPARE_KEYS", 0)
     monkeypatch.setattr(sqlite, "BATCH", 5)
     old, new = proxies(2)

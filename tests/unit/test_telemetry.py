@@ -23,8 +23,8 @@ from scrapy_proxycool.core.pool import Kind, Page, Pool, Purpose
 from scrapy_proxycool.crawl import ledger, metrics, tally
 from scrapy_proxycool.crawl.counters import PendingCounts
 from scrapy_proxycool.crawl.driver import Driver
-from scrapy_proxycool.crawl.faults import FAULTS, UNANSWERED, Faults
 from scrapy_proxycool.crawl.spelling import check_spelling
+from scrapy_proxycool.crawl.tally import FAULTS, UNANSWERED
 from scrapy_proxycool.crawl.telemetry import Telemetry
 from scrapy_proxycool.stores import open_store
 
@@ -33,12 +33,10 @@ ANY = Kind(frozenset(), lambda endpoint: True)
 DEAD = Outcome(Sign.PROXY_FAILED, Cause.CONNECTION, evidence="refused")
 
 
-def lease(site="a.test", label="a", serial=0, **page):
+def lease(site="a.test", label="a", **page):
     endpoint = SimpleNamespace(label=label, price=PROXY.price, is_priced=True)
     page = Page(site, "/", Policy(), ANY, **page)
-    return SimpleNamespace(
-        page=page, endpoint=endpoint, serial=serial, size=10, tier=None, is_probe=False
-    )
+    return SimpleNamespace(page=page, endpoint=endpoint, size=10, tier=None, is_probe=False)
 
 
 @pytest.fixture
@@ -64,7 +62,7 @@ def crawl(caplog):
 
 def pace_sites(pool, count):
     for number in range(count):
-        pool._registry.site(f"s{number}.test")
+        pool._breakers.site(f"s{number}.test")
         pool.sharing.adopt_pace((None, f"s{number}.test"), 2.5, None)
 
 
@@ -82,7 +80,6 @@ def test_each_kind_of_attempt_is_a_page_or_waste_or_neither(crawl):
     telemetry.blocked(blocked, Outcome(Sign.REFUSED), 200)
     for verdict in (Verdict.RETRY, Verdict.DELIVER):
         telemetry.attempted(withheld := lease(), SERVED, Verdict.WITHHOLD, 200)
-        crawl.driver.expect_verdict(withheld.page)
         crawl.emit(Judged(withheld.page, verdict))
     assert vars(telemetry.ledger.total) == {"bytes": 100, "pages": 2, "cost": 10, "wasted": 5}
 
@@ -173,15 +170,15 @@ def test_a_runs_gauges_replace_its_earlier_ones_whatever_the_store_has_lost(craw
         send(counts, store)
     paces = {row["site"]: row["pace"] for row in stored_sites(store, {}, store.counts())}
     assert paces == {"s0.test": 1.0, "s1.test": 2.5}
-    pool._registry.sites.clear()
+    pool._breakers.sites.clear()
     crawl.driver.clock.advance(tally.INTERVAL)
     send(counts, store)
     assert store.counts() == {}
 
 
-def test_a_page_answers_the_faults_of_an_earlier_run(store):
+def test_a_page_answers_the_faults_of_an_earlier_run(crawl, store):
     store.add_counts({("a", None): {FAULTS: 3, UNANSWERED: 3}})
-    Faults(counts := PendingCounts()).served(lease(serial=1))
+    tally.Tally(counts := PendingCounts(), crawl.driver, crawl.telemetry.ledger).served(lease())
     send(counts, store)
     assert store.counts() == {("a", None): {FAULTS: 3}}
 
@@ -193,7 +190,6 @@ def test_a_false_page_is_not_counted_as_served(crawl):
         telemetry.attempted(blocked := lease(), SERVED, Verdict.DELIVER, 200)
     telemetry.blocked(blocked, Outcome(Sign.REFUSED), 200)
     telemetry.attempted(lie := lease(), SERVED, Verdict.WITHHOLD, 200)
-    crawl.driver.expect_verdict(lie.page)
     crawl.emit(Judged(lie.page, Verdict.RETRY))
     assert counts.added["a", None]["served"] == 1
 
@@ -205,29 +201,13 @@ def test_faults_of_its_routes_count_against_a_proxy(store):
     assert (row["advice"], row["faults"], row["failure_share"]) == ("replace", 90, 0.9)
 
 
-@pytest.mark.parametrize(
-    ("attempts", "faults", "unanswered"),
-    [
-        ("A b A", "b", "b"),
-        ("A b A B", "b", ""),
-        ("A b", "", ""),  # nothing shows that the site was up
-        ("A B C a b c D", "", ""),  # an outage, though a newcomer ends it
-        ("A B a b A", "", ""),  # the one that ends it failed too
-        ("a b c d E", "abcd", "abcd"),  # a dirty list
-    ],
-)
-def test_which_verdicts_stand(attempts, faults, unanswered):
-    """A capital is a page served through that proxy, and a small letter is a verdict against it."""
-    judge = Faults(counts := PendingCounts())
-    for serial, letter in enumerate(attempts.split(), 1):
-        attempt = lease(label=letter.lower(), serial=serial)
-        if letter.isupper():
-            judge.served(attempt)
-        else:
-            judge.failed(attempt, DEAD)
-            judge.blamed(Blamed((letter, None), attempt, DEAD))
-    for name, labels in ((FAULTS, faults), (UNANSWERED, unanswered)):
-        assert "".join(key[0] * named[name] for key, named in counts.added.items()) == labels
+@pytest.mark.parametrize("has_served_since", [False, True])
+def test_a_verdict_is_a_fault_until_its_proxy_serves_again(crawl, store, has_served_since):
+    tally.Tally(counts := PendingCounts(), crawl.driver, crawl.telemetry.ledger)
+    crawl.emit(Blamed(("a", None), DEAD, has_served_since))
+    send(counts, store)
+    unanswered = {} if has_served_since else {UNANSWERED: 1}
+    assert store.counts() == {("a", None): {FAULTS: 1, **unanswered}}
 
 
 def test_one_fault_condemns_a_proxy_only_where_the_others_seldom_fail():

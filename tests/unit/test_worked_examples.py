@@ -8,16 +8,15 @@ from random import Random
 
 import pytest
 from manual import rows
-from scrapy import Request
-from scrapy.http import Response
+from scrapy.http import HtmlResponse
 from twisted.internet.error import ConnectionLost, ConnectionRefusedError
 
-from scrapy_proxycool.classify.answers import answer_of
+from scrapy_proxycool.classify.content import read_content
 from scrapy_proxycool.classify.exceptions import classify_exception
 from scrapy_proxycool.classify.responses import classify_response
 from scrapy_proxycool.core.endpoint import parse_url
-from scrapy_proxycool.core.events import Answered, Changed, ControlDue, Judged, Verdict
-from scrapy_proxycool.core.outcome import Sign
+from scrapy_proxycool.core.events import Answered, Changed, ControlDue, GiveUp, Judged, Verdict
+from scrapy_proxycool.core.outcome import Answer, Sign
 from scrapy_proxycool.core.policy import Policy
 from scrapy_proxycool.core.pool import Kind, Lease, Page, Pool, Purpose
 from scrapy_proxycool.core.states import State, describe
@@ -40,6 +39,15 @@ GROUPS = {
 }
 
 
+def html_of(result):
+    """A URL stands for its true page."""
+    if not result.startswith("http:"):
+        return f"<html><center><b>{result}</b></center></html>"
+    words = " ".join(Random(result).choices(["red", "green", "large", "small", "new"], k=200))
+    links = "".join(f'<li><a href="/{number}">more</a></li>' for number in range(12))
+    return f'<html><body><ul class="menu">{links}</ul><p class="item">{words}</p></body></html>'
+
+
 class Crawl:
     """Each site is asked for its pages in order, a few at a time."""
 
@@ -51,6 +59,7 @@ class Crawl:
         self.downloads, self.order = [], itertools.count()
         self.cooled, self.delivered, self.lost = set(), 0, 0
         self.results = {}  # the last for each URL
+        self.copies = {}  # the result of each lease, which may stand in for its page's
 
     def run(self):
         for site in SITES * CONCURRENCY:
@@ -73,7 +82,7 @@ class Crawl:
             number = self.unasked[site].popleft()
             if (site, number) == ("shop", FIRST_FAULTY_PAGE):
                 self.fault_began = self.now
-            self.ask(Page(site, f"http://{site}/{number}", POLICY, ANY_PROXY, replicate=object))
+            self.ask(Page(site, f"http://{site}/{number}", POLICY, ANY_PROXY, replica=object))
 
     def ask(self, page):
         if lease := self.pool.ask(page, self.now):
@@ -112,22 +121,25 @@ class Crawl:
             outcome = classify_exception(ERRORS[result], in_body=False)
         else:
             status = int(result.removeprefix("HTTP ")) if result.startswith("HTTP ") else 200
-            response = Response(lease.url, status=status, body=result.encode())
+            response = HtmlResponse(lease.url, status=status, body=html_of(result).encode())
             outcome = classify_response(response, POLICY, tunnelled=False)
             if outcome.sign is Sign.SERVED:
-                answer = answer_of(Request(lease.url), response)
+                answer = Answer(status, read_content(response))
+        self.copies[lease] = result
         verdict = self.pool.report(lease, outcome, self.now, answer=answer)
         if lease.page.purpose is Purpose.WORK:
             self.results[lease.url] = result
             self.obey(lease.page, verdict)
 
     def obey(self, page, verdict):
-        if verdict is Verdict.DELIVER:
+        if verdict is Verdict.SUBSTITUTE:
+            self.results[page.url] = self.copies[page.substitute]
+        if verdict in (Verdict.DELIVER, Verdict.SUBSTITUTE):
             self.delivered += 1
             self.next_page(page.site)
         elif verdict is Verdict.WITHHOLD:
             pass  # a Judged event follows
-        elif self.pool.obstacle(page):
+        elif isinstance(verdict, GiveUp):
             self.lose(page)
         else:
             self.ask(page)

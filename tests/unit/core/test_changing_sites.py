@@ -6,8 +6,6 @@ from random import Random
 import pytest
 from bench import BANNED, SERVED, SITE, Bench, Reply
 
-from scrapy_proxycool.core.selection.refusals import RefusalNoise, SlowStretch
-
 
 def test_site_that_slows_for_everyone_cools_nothing():
     bench = Bench(4).warm()
@@ -30,12 +28,3 @@ def test_wave_of_bans_loses_no_page(seed):
     bench.network = ban_after_ten_pages
     assert bench.serves(220, 16)
     assert {site for _, site in bench.cooled} == {SITE}
-
-
-def test_refusals_that_stopped_the_site_are_no_longer_taken_for_noise():
-    noise = RefusalNoise()
-    noise.test = SlowStretch(share=0.4, left=10, resume_at=1)
-    assert [noise.is_proved(), noise.is_proved()] == [False, True]
-    assert noise.explains_refusal(is_paced=True)
-    noise.interrupt()
-    assert not noise.explains_refusal(is_paced=True)

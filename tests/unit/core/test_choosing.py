@@ -25,12 +25,12 @@ from bench import (
     proxy,
 )
 
+from scrapy_proxycool.core import breakers
+from scrapy_proxycool.core.choice import rank, trials
+from scrapy_proxycool.core.choice.picker import WALK
 from scrapy_proxycool.core.events import Reason
-from scrapy_proxycool.core.health import registry
 from scrapy_proxycool.core.outcome import SERVED
 from scrapy_proxycool.core.pool import Kind, Page
-from scrapy_proxycool.core.selection import rank, trials
-from scrapy_proxycool.core.selection.picker import WALK
 from scrapy_proxycool.core.states import State
 
 
@@ -97,7 +97,9 @@ def test_share_falls_steeply_beyond_the_best_but_never_to_nothing(excess, share)
     lease = Bench().attempt()
     for _ in range(4):
         lease.proxy.score.add(excess + rank.OPTIMISM / 2)
-    turns = sum(rank.earns_turn(lease.proxy, rank.SiteRank(0), lease.rings) for _ in range(2000))
+    turns = sum(
+        rank.earns_turn(lease.proxy.score, rank.SiteRank(0), 0.0, 0.25) for _ in range(2000)
+    )
     assert turns == pytest.approx(2000 * share, rel=0.25)
 
 
@@ -286,7 +288,7 @@ def test_endpoint_takes_new_options():
 
 
 @pytest.mark.parametrize(
-    ("away", "state"), [(10, State.DISABLED), (registry.KEEP_REMOVED_FOR, State.ELIGIBLE)]
+    ("away", "state"), [(10, State.DISABLED), (breakers.KEEP_REMOVED_FOR, State.ELIGIBLE)]
 )
 def test_removed_endpoint_keeps_its_state_for_a_while(away, state):
     bench = Bench(2)
@@ -295,7 +297,7 @@ def test_removed_endpoint_keeps_its_state_for_a_while(away, state):
     assert (+Counter(bench.pool.counts()), bench.pool.changed_keys()) == ({State.ELIGIBLE: 1}, [])
     bench.pool.update([], [], bench.now + away)
     bench.pool.update([proxy(0)], [], bench.now + away)
-    bench.pool.update([], [], bench.now + 2 * registry.KEEP_REMOVED_FOR)
+    bench.pool.update([], [], bench.now + 2 * breakers.KEEP_REMOVED_FOR)
     assert +Counter(bench.pool.counts()) == Counter([State.ELIGIBLE, state])
 
 
@@ -343,23 +345,25 @@ def test_work_at_one_site_does_not_ask_the_pages_that_wait_for_others():
 
 
 def test_idle_sites_are_forgotten_and_those_in_use_or_cooling_are_not(monkeypatch):
-    monkeypatch.setattr(registry, "MAX_SITES", 5)
+    monkeypatch.setattr(breakers, "MAX_SITES", 5)
     bench = Bench(4).warm()
     bench.attempt(come_back_in(100), A)
     bench.send(bench.page(OTHER))
     for number in range(20):
-        page = bench.attempt(BANNED, B, bench.page(f"s{number}.test")).page
+        page = bench.attempt(come_back_in(1), B, bench.page(f"s{number}.test"))
+        bench.wait(10).page
     assert set(bench.pool.site_status(bench.now)) >= {SITE, OTHER, page.site}
     assert len(sites := bench.pool.site_status(bench.now)) <= 6
     assert {site for _, site in bench.pool.known_keys()} == {None, *sites}
 
 
 def test_idle_routes_are_forgotten_and_cooling_ones_are_not(monkeypatch):
-    monkeypatch.setattr(registry, "MAX_ROUTES", 5)
+    monkeypatch.setattr(breakers, "MAX_ROUTES", 5)
     bench = Bench(4).warm()
     bench.attempt(come_back_in(100), A)
     for number in range(20):
-        bench.attempt(BANNED, B, bench.page(f"s{number}.test"))
+        bench.attempt(come_back_in(1), B, bench.page(f"s{number}.test"))
+        bench.wait(10)
     routes = {key for key in bench.pool.known_keys() if all(key)}
     assert (len(routes), {(A, SITE), (B, "s19.test")} <= routes) == (5, True)
 

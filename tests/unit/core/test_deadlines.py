@@ -1,26 +1,26 @@
 import pytest
 from bench import BANNED, LATENCY, TIMEOUT, A, B, Bench, C, Reply, come_back_in, proxy
 
-from scrapy_proxycool.core.health import latency
 from scrapy_proxycool.core.outcome import SERVED, Outcome, Sign
-from scrapy_proxycool.core.pages.deadlines import (
+from scrapy_proxycool.core.pool import FIRST_REVIEW, Progress, Watch
+from scrapy_proxycool.core.states import Cause, Phase
+from scrapy_proxycool.core.waiting import latency
+from scrapy_proxycool.core.waiting.deadlines import (
     CUT_DOUBLINGS,
     LONGEST_MARGIN,
     MEDIANS,
     SHORTEST_DEADLINE,
     TIMEOUT_GRACE,
 )
-from scrapy_proxycool.core.pool import FIRST_REVIEW, Progress
-from scrapy_proxycool.core.states import Cause, Phase
 
 
 def watch(bench, lease, headers_after=None, received=lambda elapsed: 0):
     """Review a download whenever the pool asks, until it is abandoned."""
-    elapsed = FIRST_REVIEW
+    elapsed, its_watch = FIRST_REVIEW, Watch()
     for _ in range(2000):
         in_body = headers_after is not None and elapsed >= headers_after
         progress = Progress(elapsed, *([headers_after, received(elapsed)] if in_body else []))
-        result = bench.pool.review(lease, progress, bench.now)
+        result = bench.pool.review(lease, its_watch, progress, bench.now)
         if isinstance(result, Outcome):
             return result, pytest.approx(elapsed, abs=0.011)
         elapsed += result
@@ -67,7 +67,7 @@ def test_attempt_is_cut_once_its_endpoint_has_cooled():
 
 def test_overdue_attempt_is_cut_soon_after_a_comparison_comes():
     bench = known()
-    assert bench.pool.review(bench.send(via=A), Progress(6), bench.now) == 1.5
+    assert bench.review(bench.send(via=A), Progress(6)) == 1.5
 
 
 @pytest.mark.parametrize(("via", "limit"), [(A, 8 * LONGEST_MARGIN), (C, MEDIANS)])
@@ -89,7 +89,7 @@ def test_probe_gets_longer_with_each_level():
 
 
 def test_probe_gets_no_longer_for_pauses_that_were_bans():
-    bench = known()
+    bench = known(control_requests=False)
     bench.wait(bench.cool(A, come_back_in(0.1)).pause)
     bench.attempt(BANNED, A)
     bench.wait(bench.coolings[-1].pause)

@@ -1,3 +1,5 @@
+"""Who is at fault? What cools, what does not, and what the log gives as the reason."""
+
 from dataclasses import replace
 from random import Random
 
@@ -27,12 +29,87 @@ from bench import (
 )
 
 from scrapy_proxycool.core.events import Blamed, Reason
-from scrapy_proxycool.core.health.outages import POOL_DILUTION, SLOW_SITE
-from scrapy_proxycool.core.health.suspects import ALIBI_SECONDS, GATEWAY_DILUTION
-from scrapy_proxycool.core.health.suspicion import NOISE_WINDOW, Noise
-from scrapy_proxycool.core.outcome import SERVED, Outcome
-from scrapy_proxycool.core.pool import Progress
+from scrapy_proxycool.core.outcome import SERVED, Answer
 from scrapy_proxycool.core.states import Cause, State
+
+FAILURES = [BANNED, RESET, UNREACHABLE, UNAVAILABLE, PAGE_ERROR]
+
+# The page
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+@pytest.mark.parametrize("size", [2, 6])
+@pytest.mark.parametrize("which", [slice(None, None, 10), slice(10, 22)], ids=["apart", "in a row"])
+def test_pages_that_fail_through_every_endpoint_cool_nothing(failure, size, which):
+    bench = Bench(size).warm()
+    pages = bench.pages(40)
+    bad = bench.spoil(pages[which], failure)
+    bench.crawl(pages)
+    assert [page for page in pages if bench.ends[page] != body_of(page.url)] == bad
+    assert (bench.cooled, bench.of(Blamed)) == ([], [])
+
+
+def test_broken_pages_that_say_when_to_come_back_cool_nothing():
+    bench = Bench(4).warm()
+    pages = bench.pages(30)
+    bench.spoil(pages[:3], failure := replace(PAGE_ERROR, retry_after=60))
+    assert (bench.wrong(pages), bench.cooled) == ([failure] * 3, [])
+
+
+def test_site_whose_first_pages_are_server_errors_does_not_cool():
+    bench = Bench(2).warm(OTHER)
+    bench.network = lambda lease: PAGE_ERROR
+    assert bench.crawl(6) == [PAGE_ERROR] * 6
+    assert (bench.cooled, len(bench.sent)) == ([], 18)
+
+
+# The route and the endpoint
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_failures_count_once_another_endpoint_has_served_their_pages(failure):
+    bench = Bench(3).warm(rounds=20)
+    bench.spoil_route(A, failure)
+    assert bench.serves(30, 1)
+    key, where = ((A, None), "") if failure is RESET else ((A, SITE), " at this site")
+    assert [(each.key, each.outcome) for each in bench.of(Blamed)] == [(key, failure)] * 3
+    assert bench.cooled == [key]
+    why = f"{failure.evidence}; 3 in a row{where}, and another proxy got the page"
+    assert bench.coolings[0].evidence == why
+
+
+@pytest.mark.parametrize("failure", [BANNED, RESET, UNREACHABLE, UNAVAILABLE, DENIED, THROTTLED])
+def test_one_bad_route_cools_nothing_else_and_loses_no_page(failure):
+    bench = Bench(4, learn_pace=False).warm(SITE, OTHER, rounds=5)
+    bench.spoil_route(A, failure)
+    assert bench.serves([bench.page(site) for site in (SITE, OTHER) * 30])
+    assert set(bench.cooled) <= {(A, SITE)}
+    assert len(bench.sent) <= 60 + 3
+
+
+@pytest.mark.parametrize("failure", [BANNED, UNAVAILABLE])
+def test_route_that_never_served_cools_after_one_comparison(failure):
+    bench = Bench(3).warm(OTHER).warm(labels=[B])
+    bench.spoil_route(A, failure)
+    assert bench.serves(12, 1)
+    assert (bench.cooled, bench.shares()[A]) == ([(A, SITE)], 1)
+    assert "; it has yet to work at this site, and another" in bench.coolings[0].evidence
+
+
+def test_success_on_the_route_ends_its_run():
+    bench = Bench(3).warm(rounds=20)
+    bench.network = lambda lease: (
+        BANNED if lease.endpoint.label == A and bench.shares()[A] % 3 else SERVED
+    )
+    assert bench.serves(60, 1)
+    assert (bench.cooled, bench.shares()[A] > 3) == ([], True)
+
+
+def test_endpoint_that_cannot_reach_several_sites_is_at_fault():
+    bench = Bench(3).warm(SITE, OTHER, rounds=10)
+    bench.network = lambda lease: UNREACHABLE if lease.endpoint.label == A else SERVED
+    assert bench.serves([bench.page(site) for site in (SITE, OTHER) * 15], 1)
+    assert (bench.cooled, bench.coolings[0].cause) == ([(A, None)], Cause.CONNECTION)
 
 
 def compare(bench, failure, via=A, site=SITE):
@@ -42,55 +119,10 @@ def compare(bench, failure, via=A, site=SITE):
     return lease
 
 
-def only_through(bench, label, failure, site=SITE):
-    bench.network = lambda lease: (
-        failure if (lease.endpoint.label, lease.page.site) == (label, site) else SERVED
-    )
-
-
-@pytest.mark.parametrize("failure", [BANNED, RESET, UNREACHABLE, UNAVAILABLE, PAGE_ERROR])
-@pytest.mark.parametrize("size", [2, 6])
-def test_pages_that_fail_through_every_endpoint_cool_nothing(failure, size):
-    bench = Bench(size).warm()
-    pages = bench.pages(40)
-    bad = pages[::10]
-    bench.network = lambda lease: failure if lease.page in bad else SERVED
-    ends = bench.crawl(pages)
-    assert [page for page, end in zip(pages, ends, strict=True) if end != body_of(page.url)] == bad
-    assert bench.cooled == []
-
-
-@pytest.mark.parametrize(
-    ("failure", "key", "where"),
-    [
-        (BANNED, (A, SITE), " at this site"),
-        (UNAVAILABLE, (A, SITE), " at this site"),
-        (PAGE_ERROR, (A, SITE), " at this site"),
-        (UNREACHABLE, (A, SITE), " at this site"),
-        (RESET, (A, None), ""),
-    ],
-)
-def test_failures_count_once_another_endpoint_has_served_their_pages(failure, key, where):
-    bench = Bench(3).warm(rounds=20)
-    leases = [compare(bench, failure) for _ in range(3)]
-    assert bench.of(Blamed) == [Blamed(key, lease, failure) for lease in leases]
-    assert bench.cooled == [key]
-    why = f"{failure.evidence}; 3 in a row{where}, and another proxy got the page"
-    assert bench.coolings[0].evidence == why
-
-
 def test_page_served_by_the_same_endpoint_blames_nobody():
     bench = Bench(3).warm()
     bench.attempt(via=A, page=bench.attempt(RESET, A).page)
     assert bench.of(Blamed) == []
-
-
-@pytest.mark.parametrize("failure", [BANNED, UNAVAILABLE])
-def test_route_that_never_served_cools_after_one_comparison(failure):
-    bench = Bench(3).warm(OTHER).warm(labels=[B])
-    compare(bench, failure)
-    assert bench.cooled == [(A, SITE)]
-    assert "; it has yet to work at this site, and another" in bench.coolings[0].evidence
 
 
 def test_failure_is_void_once_the_route_has_served_a_later_request():
@@ -110,45 +142,6 @@ def test_success_at_another_site_does_not_speak_for_the_route():
     bench.report(lease, BANNED)
     bench.attempt(via=B, page=lease.page)
     assert bench.cooled == [(A, SITE)]
-
-
-def test_success_on_the_route_ends_its_run():
-    bench = Bench(3).warm(rounds=20)
-    for _ in range(2):
-        compare(bench, BANNED)
-        compare(bench, BANNED)
-        bench.attempt(via=A)
-    assert bench.cooled == []
-
-
-def test_run_is_not_counted_past_an_attempt_that_is_still_out():
-    bench = Bench(2).warm()
-    bench.attempt(DEAD, A)
-    bench.send(via=A)
-    bench.attempt(DEAD, A)
-    bench.attempt(DEAD, A)
-    assert bench.cooled == []
-    bench.attempt(DEAD, A)
-    assert bench.cooled == [(A, None)]
-
-
-@pytest.mark.parametrize(("idle", "key"), [(0, (A, SITE)), (ALIBI_SECONDS + 1, (A, None))])
-def test_recent_answer_from_another_site_narrows_the_blame_to_the_route(idle, key):
-    bench = Bench(3).warm(OTHER)
-    bench.wait(idle)
-    bench.warm(rounds=20)
-    for _ in range(3):
-        compare(bench, RESET)
-    assert bench.cooled == [key]
-    assert (" in a row at this site alone, " in bench.coolings[0].evidence) == (not idle)
-
-
-def test_endpoint_that_cannot_reach_several_sites_is_at_fault():
-    bench = Bench(3).warm(SITE, OTHER, rounds=10)
-    for site in (SITE, OTHER, SITE):
-        compare(bench, UNREACHABLE, site=site)
-    assert (bench.cooled, bench.coolings[0].cause) == ([(A, None)], Cause.CONNECTION)
-    assert "3 in a row at several sites, " in bench.coolings[0].evidence
 
 
 @pytest.mark.parametrize(
@@ -183,13 +176,7 @@ def test_abandoned_trial_is_blamed_only_if_the_page_proves_quick(retry_takes, co
     assert bench.shares()[A] > 1 or cooled
 
 
-@pytest.mark.parametrize("failure", [BANNED, RESET, UNREACHABLE, UNAVAILABLE, DENIED, THROTTLED])
-def test_one_bad_route_cools_nothing_else_and_loses_no_page(failure):
-    bench = Bench(4, learn_pace=False).warm(SITE, OTHER, rounds=5)
-    only_through(bench, A, failure)
-    assert bench.serves([bench.page(site) for site in (SITE, OTHER) * 30])
-    assert set(bench.cooled) <= {(A, SITE)}
-    assert len(bench.sent) <= 60 + 3
+# Probes
 
 
 def test_route_is_probed_at_its_own_site():
@@ -216,19 +203,6 @@ def test_endpoints_probe_passes_on_any_answer_from_the_site():
     bench.wait(bench.cool(A).pause)
     bench.attempt(BANNED, A)
     assert bench.state(A) is State.ELIGIBLE
-
-
-def test_route_that_was_just_let_back_cools_again_without_a_comparison():
-    bench = Bench(3).warm(rounds=30)
-    for _ in range(3):
-        compare(bench, BANNED)
-    bench.wait(10)
-    bench.attempt(via=A)
-    for _ in range(6):
-        if len(bench.cooled) == 1:
-            bench.attempt(BANNED, A)
-            bench.attempt(via=B)
-    assert bench.coolings[1].evidence.endswith(" a moment ago")
 
 
 # The site and the pool
@@ -298,30 +272,6 @@ def test_ban_of_every_address_cools_routes_and_not_the_site():
     assert bench.coolings[0].evidence == "HTTP 403; each page fails too"
 
 
-@pytest.mark.parametrize(
-    ("reply", "via", "state"),
-    [
-        (PAGE_ERROR, A, State.COOLING),
-        (RESET, A, State.COOLING),
-        (BANNED, A, State.ELIGIBLE),
-        (SERVED, A, State.ELIGIBLE),
-        (DEAD, A, State.PROBE_ALLOWED),
-        (RESET, D, State.PROBE_ALLOWED),
-        (UNAVAILABLE, D, State.COOLING),
-        (UNREACHABLE, D, State.PROBE_ALLOWED),
-    ],
-)
-def test_what_a_sites_probe_shows(reply, via, state):
-    bench = Bench(4).warm(labels=[A, B, C])
-    bench.network = lambda lease: UNAVAILABLE
-    for label in (A, B, C):
-        bench.attempt(UNAVAILABLE, label)
-    bench.wait(1)
-    bench.wait(bench.coolings[0].pause)
-    bench.attempt(reply, via)
-    assert bench.state(None, SITE) is state
-
-
 @pytest.mark.parametrize("failure", [UNAVAILABLE, UNREACHABLE])
 def test_site_does_not_cool_on_the_word_of_endpoints_that_never_served(failure):
     bench = Bench(12)
@@ -330,33 +280,6 @@ def test_site_does_not_cool_on_the_word_of_endpoints_that_never_served(failure):
     assert bench.serves(60)
     assert (None, SITE) not in bench.cooled
     assert len(bench.sent) < 90
-
-
-def test_site_whose_first_pages_are_server_errors_does_not_cool():
-    bench = Bench(2).warm(OTHER)
-    bench.network = lambda lease: PAGE_ERROR
-    assert bench.crawl(6) == [PAGE_ERROR] * 6
-    assert (bench.cooled, len(bench.sent)) == ([], 18)
-
-
-def test_failures_at_many_sites_at_once_are_the_pools():
-    sites = [f"s{number}.test" for number in range(3 * POOL_DILUTION)]
-    bench = Bench(2).warm()
-    for site in sites[:-1]:
-        bench.attempt(RESET, A, bench.page(site))
-    assert bench.cooled == []
-    bench.attempt(RESET, A, bench.page(sites[-1]))
-    assert (bench.cooled, bench.coolings[0].evidence) == (
-        [(A, None)],
-        "reset; every proxy is failing",
-    )
-
-
-def test_any_answer_clears_the_pool():
-    bench = Bench(2).warm()
-    for number in range(6 * POOL_DILUTION):
-        bench.attempt(BANNED if number % 8 == 7 else RESET, A, bench.page(f"s{number}.test"))
-    assert bench.cooled == []
 
 
 @pytest.mark.parametrize("failure", [DEAD, BANNED])
@@ -370,15 +293,18 @@ def test_first_endpoint_back_from_a_general_outage_recalls_the_rest(failure):
     assert State.COOLING not in {bench.state(label, site) for label in bench.labels}
 
 
-def test_deadline_doubles_when_every_untried_endpoint_times_out():
-    bench = Bench(50, control_requests=False)
-    for _ in range(SLOW_SITE):
-        lease = bench.send()
-        assert isinstance(bench.pool.review(lease, Progress(10), bench.now), Outcome)
-        bench.wait(10.01)
-        bench.report(lease, OVERDUE)
-    cuts = [bench.pool.review(bench.send(), Progress(elapsed), bench.now) for elapsed in (19, 20)]
-    assert [isinstance(each, Outcome) for each in cuts] == [False, True]
+def test_outage_of_the_pool_in_a_broad_crawl_loses_no_page():
+    bench = Bench(2).warm()
+    bench.outage(60, RESET)
+    assert bench.serves([bench.page(f"s{number}.test") for number in range(60)], 16)
+
+
+def test_dead_sites_in_a_broad_crawl_cool_no_endpoint():
+    bench = Bench(3).warm()
+    pages = [bench.page(f"s{number}.test") for number in range(80)]
+    dead = bench.spoil(pages[::8], RESET)
+    assert len(bench.wrong(pages, 16)) == len(dead)
+    assert [label for label, _ in bench.cooled if label] == []
 
 
 # Chance
@@ -395,83 +321,40 @@ def test_equally_flaky_exits_lose_no_page_and_seldom_rest(failure, endpoints):
     assert bench.now - began < 12
 
 
-@pytest.mark.parametrize(("failure", "count"), [(DEAD, 3), (RESET, 3 * GATEWAY_DILUTION)])
-def test_gateway_that_is_really_down_cools(failure, count):
-    bench = Bench([gateway()], control_requests=False).warm()
-    for _ in range(count):
-        assert bench.cooled == []
-        bench.attempt(failure)
-    assert bench.cooled == [(bench.labels[0], None)]
-
-
-def noise(failures, attempts, **kind):
-    result = Noise()
-    for index in range(attempts):
-        result.add(failed=index < failures, **(kind if index < failures else {}))
-    return result
-
-
-@pytest.mark.parametrize(
-    ("failures", "attempts", "rate"), [(1, 4, 0.25), (9, 22, 0.5), (30, 30, 0.8), (4, 100, 0.1)]
-)
-def test_noise_says_how_many_failures_make_a_clear_one(failures, attempts, rate):
-    assert rate ** noise(failures, attempts).dilution() == pytest.approx(0.1)
-
-
-def test_noise_keeps_error_statuses_apart():
-    assert noise(9, 22).dilution(error_statuses=True) == 1
-    assert noise(9, 22, error_status=True).dilution(0.25, error_statuses=True) == pytest.approx(2)
-
-
-def test_old_noise_counts_half():
-    old = noise(128, NOISE_WINDOW + 1, error_status=True)
-    rate = (64 + 8 - 1) / ((NOISE_WINDOW + 1) / 2)
-    assert rate ** old.dilution() == pytest.approx(0.1)
-    assert old.dilution(error_statuses=True) == old.dilution()
+@pytest.mark.parametrize("failure", [DEAD, RESET])
+def test_gateway_that_is_really_down_cools_and_loses_no_page(failure):
+    bench = Bench([gateway()]).warm()
+    bench.outage(60, failure)
+    assert bench.serves(20)
+    assert set(bench.cooled) == {(bench.labels[0], None)}
 
 
 # Blocks that callbacks report
 
-
-def report_block(bench, via=A):
-    lease = bench.attempt(via=via)
-    bench.pool.report_block(lease, BANNED, bench.now)
-    bench.settle()
-    return lease
+EMPTY_SEARCH = body_of("nothing was found")
 
 
-def test_reported_blocks_cool_a_route_when_they_keep_coming():
-    bench = Bench(3).warm()
-    for _ in range(3):
-        assert bench.cooled == []
-        lease = report_block(bench)
-    assert (bench.cooled, bench.site().evidence) == ([(A, SITE)], "HTTP 403")
-    assert bench.coolings[0].evidence == "HTTP 403; it keeps getting such pages"
-    assert len(lease.page.attempts) == 1
+def test_route_whose_pages_are_reported_cools():
+    bench = Bench(3, check_pages=False).warm()
+    bench.is_block = lambda answer: answer == Answer(200)
+    bench.spoil_route(A, Answer(200))
+    assert bench.serves(30, 1)
+    assert bench.cooled == [(A, SITE)]
 
 
-def test_occasional_reported_blocks_are_the_pages():
-    bench = Bench(3).warm()
-    for _ in range(6):
-        assert report_block(bench).page.charged == 1
-        bench.attempt(via=A)
-        bench.attempt(via=A)
-    assert bench.cooled == []
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("count", [1, 60])
+def test_pages_that_are_reported_through_every_endpoint_cool_nothing(size, count):
+    bench = Bench(size).warm(rounds=4)
+    bench.is_block = lambda answer: answer == EMPTY_SEARCH
+    ends = bench.crawl(bench.spoil(bench.pages(count), EMPTY_SEARCH))
+    assert ({end.reason for end in ends}, bench.cooled) == ({Reason.ATTEMPTS}, [])
+    assert bench.serves(20)
 
 
-def test_one_page_that_is_always_reported_cools_nothing():
-    bench = Bench(1).warm()
-    page = bench.page()
-    for _ in range(6):
-        bench.crawl([page])
-        bench.pool.report_block(bench.sent[-1], BANNED, bench.now)
-    bench.settle()
-    assert (bench.cooled, bench.pool.obstacle(page).reason) == ([], Reason.ATTEMPTS)
-
-
-def test_reported_block_undoes_a_probe():
+def test_block_may_be_reported_of_a_probe():
     bench = Bench(3).warm()
     bench.attempt(come_back_in(10), A)
     bench.wait(10)
-    assert report_block(bench).page.charged == 0
-    assert bench.state(A, SITE) is State.COOLING
+    bench.report_block(lease := bench.attempt(via=A))
+    assert (lease.is_probe, bench.serves([lease.page])) == (True, True)

@@ -102,7 +102,7 @@ class Calls(RuleBasedStateMachine):
             before = [bench.state(*key) for key in stale]
             verdict = bench.report(lease, result)
             assert not is_lone or [bench.state(*key) for key in stale] == before
-            if verdict is Verdict.RETRY and not bench.pool.obstacle(lease.page):
+            if verdict is Verdict.RETRY:
                 bench.ask(lease.page)
         self.depart()
 

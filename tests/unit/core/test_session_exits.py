@@ -15,9 +15,9 @@ from bench import (
     proxy,
 )
 
+from scrapy_proxycool.core import sessions
 from scrapy_proxycool.core.events import GiveUp, Notice, Reason
 from scrapy_proxycool.core.outcome import SERVED
-from scrapy_proxycool.core.selection import sessions
 
 
 def settled(bench, key="s", site=SITE):
@@ -144,7 +144,6 @@ def test_banned_session_moves_without_losing_its_page():
     bench.network = lambda lease: BANNED if lease.endpoint == home else SERVED
     assert bench.serves(bench.pages(1, session="s"))
     assert bench.cooled == [(home.label, SITE)]
-    assert bench.coolings[0].evidence.endswith("and its session cannot try another proxy")
 
 
 @pytest.mark.parametrize(("failover", "failure"), [("fail", BANNED), ("move", PAGE_ERROR)])

@@ -1,7 +1,7 @@
 import pytest
 from bench import BOOTED, SITE, TIMEOUT, A, Bench, D, proxy
 
-from scrapy_proxycool.core.admission import GRACE
+from scrapy_proxycool.core.choice.admission import GRACE
 from scrapy_proxycool.core.pool import Limit, Rule
 
 AT_SITE, ACCOUNT = (None, SITE), (A, None)

@@ -18,9 +18,9 @@ from bench import (
     proxy,
 )
 
+from scrapy_proxycool.core.choice.tiers import PAGES_PER_TEST, TESTS_PER_ROUND
 from scrapy_proxycool.core.events import BUDGET, Hopeless, Notice, Reason
 from scrapy_proxycool.core.outcome import SERVED
-from scrapy_proxycool.core.selection.tiers import PAGES_PER_TEST, TESTS_PER_ROUND
 
 
 def tiered(cheap=4, tiers=("cheap", "dear"), **policy):

@@ -26,7 +26,7 @@ from bench import (
     proxy,
 )
 
-from scrapy_proxycool.core.admission import GRACE
+from scrapy_proxycool.core.choice.admission import GRACE
 from scrapy_proxycool.core.events import (
     ALL_DISABLED,
     OUTAGE,
@@ -37,10 +37,10 @@ from scrapy_proxycool.core.events import (
     Verdict,
 )
 from scrapy_proxycool.core.outcome import SERVED
-from scrapy_proxycool.core.pages.patience import GONE_SECONDS, SPENT_ACCOUNT_SECONDS, WARN_AFTER
-from scrapy_proxycool.core.pages.stall import Stall
-from scrapy_proxycool.core.pages.waiting import SITES_PER_ROUND
 from scrapy_proxycool.core.states import State
+from scrapy_proxycool.core.waiting.patience import GONE_SECONDS, SPENT_ACCOUNT_SECONDS, WARN_AFTER
+from scrapy_proxycool.core.waiting.room import SITES_PER_ROUND
+from scrapy_proxycool.core.waiting.stall import Stall
 
 
 def test_waiting_pages_go_in_order_as_capacity_frees():

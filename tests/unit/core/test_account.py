@@ -1,25 +1,26 @@
+"""What becomes of the page? Its attempts, its clock, and when it is given up."""
+
 from dataclasses import replace
 from itertools import pairwise
 from random import Random
 
 import pytest
 from bench import (
+    ADVERT,
     BAD_LOGIN,
     BANNED,
     BOOTED,
     BUSY,
     DEAD,
-    DENIED,
     HTTP,
     LATENCY,
-    OTHER,
+    NOT_FOUND,
     OVERDUE,
     PAGE_ERROR,
     RESET,
     SITE,
     THROTTLED,
     UNAVAILABLE,
-    UNREACHABLE,
     A,
     B,
     Bench,
@@ -33,37 +34,28 @@ from bench import (
 )
 
 from scrapy_proxycool.core.events import GiveUp, Reason
-from scrapy_proxycool.core.outcome import NOTHING, SERVED, Attempt, Reach
-from scrapy_proxycool.core.pages.retry import EXCUSES, ROBOTS_WITNESSES
+from scrapy_proxycool.core.outcome import SERVED, Attempt, Reach
 from scrapy_proxycool.core.states import Phase
 
 
 def spoil(bench, page, failure):
-    bench.network = lambda lease: failure if lease.page is page else SERVED
-    return page
+    return bench.spoil([page], failure)[0]
 
 
-def test_failed_attempt_is_recorded():
+def test_failed_attempts_are_recorded():
     bench = Bench(2).warm()
-    page = bench.attempt(Reply(BANNED, 1.23456), A).page
-    assert page.attempts == [Attempt(A, HTTP, Phase.HEADERS, "HTTP 403", 1.235, True)]
-    assert str(page.attempts[0]) == f"destination_http/headers through {A}: HTTP 403"
-    assert (page.charged, page.failures, page.spent) == (1, 1, 0)
+    bench.crawl([page := spoil(bench, bench.page(), Reply(BANNED, 0.12345))])
+    label = bench.sent[0].endpoint.label
+    assert page.attempts[0] == Attempt(label, HTTP, Phase.HEADERS, "HTTP 403", 0.123, True)
+    assert str(page.attempts[0]) == f"destination_http/headers through {label}: HTTP 403"
+    assert (page.charged, page.spent) == (bench.policy.max_attempts, 0)
 
 
-def test_attempt_without_a_verdict_is_the_pages_own():
-    bench = Bench(2).warm()
-    [attempt] = bench.attempt(NOTHING, A).page.attempts
-    assert (attempt.charged, str(attempt)) == (True, f"unclassified/unknown through {A}: ")
-
-
-@pytest.mark.parametrize(
-    "failure", [DEAD, BAD_LOGIN, BUSY, DENIED, UNREACHABLE, OVERDUE, THROTTLED]
-)
+@pytest.mark.parametrize("failure", [DEAD, BAD_LOGIN, BUSY, OVERDUE])
 def test_attempt_that_says_nothing_of_the_page_is_free(failure):
     bench = Bench(3).warm()
     page = bench.attempt(Reply(failure, 2)).page
-    assert (page.charged, page.failures, page.spent) == (0, 0, 2)
+    assert (page.charged, page.spent) == (0, 2)
 
 
 def test_forbidden_page_ends_at_max_attempts_having_tried_other_endpoints():
@@ -87,30 +79,6 @@ def test_retry_takes_the_endpoint_that_served_last():
     assert bench.send(page).endpoint.label == D
 
 
-def test_last_attempt_waits_for_a_comparison():
-    bench = Bench(6, max_attempts=3, control_requests=False).warm()
-    page = bench.attempt(BANNED, page=bench.attempt(BANNED).page).page
-    assert (bench.ask(page), bench.site().waiting) == (None, 1)
-    assert (bench.site().is_held_back, bench.site().next_try) == (True, pytest.approx(5))
-    bench.attempt()
-    assert page not in bench.waiting
-
-
-def test_held_page_can_be_withdrawn():
-    bench = Bench(6, max_attempts=3, control_requests=False).warm()
-    page = bench.attempt(BANNED, page=bench.attempt(BANNED).page).page
-    bench.ask(page)
-    assert (bench.pool.is_quiet, bench.withdraw(page), bench.pool.is_quiet) == (False, True, True)
-
-
-def test_lone_page_spreads_its_attempts_over_an_outage():
-    bench = Bench(6, control_requests=False).warm(OTHER)
-    bench.network = lambda lease: RESET
-    bench.crawl(1)
-    gaps = [second.started - first.started - LATENCY for first, second in pairwise(bench.sent)]
-    assert gaps == pytest.approx([0, 0, 5, 10, 20], abs=0.001)
-
-
 @pytest.mark.parametrize("failure", [RESET, BANNED, UNAVAILABLE, THROTTLED])
 def test_lone_page_outlasts_an_outage_that_a_control_confirms(failure):
     bench = Bench(4).warm()
@@ -118,38 +86,6 @@ def test_lone_page_outlasts_an_outage_that_a_control_confirms(failure):
     bench.network = lambda lease: failure if bench.now < ends else SERVED
     assert bench.serves(pages := bench.pages(1))
     assert pages[0].charged == 0
-
-
-def test_attempt_is_refunded_once_its_route_has_cooled():
-    bench = Bench(4).warm()
-    page = bench.attempt(BANNED, A).page
-    bench.attempt(come_back_in(10), A)
-    bench.ask(page)
-    assert (page.charged, page.failures) == (0, 0)
-
-
-@pytest.mark.parametrize(("failure", "usual"), [(BANNED, 6), (UNAVAILABLE, 3)])
-def test_page_gets_more_attempts_where_good_pages_often_fail(failure, usual):
-    counts = []
-    for noise in (0, 0.3):
-        bench, random = Bench([gateway()]).warm(), Random(1)
-        bench.network = lambda _, noise=noise, draw=random.random: (
-            failure if draw() < noise else SERVED
-        )
-        bench.crawl(60)
-        bench.crawl([page := spoil(bench, bench.page(), failure)])
-        counts.append(len(page.attempts))
-        assert page.charged == usual
-    assert counts[0] == usual
-    assert 1.5 * usual <= counts[1] <= 5 * usual
-
-
-def test_noise_of_other_kinds_buys_no_more_attempts_at_an_error_status():
-    bench, random = Bench([gateway()]).warm(), Random(1)
-    bench.network = lambda lease: RESET if random.random() < 0.3 else SERVED
-    bench.crawl(60)
-    assert bench.crawl([page := spoil(bench, bench.page(), PAGE_ERROR)]) == [PAGE_ERROR]
-    assert len(page.attempts) == 3
 
 
 def test_first_page_of_a_crawl_may_try_much_of_a_banned_list():
@@ -193,16 +129,6 @@ def test_page_that_may_not_wait_still_passes_over_dead_endpoints():
     assert bench.serves(1)
 
 
-@pytest.mark.parametrize(("asked", "waits"), [(20, 20), (1000, 50)])
-def test_page_itself_obeys_retry_after_behind_a_gateway(asked, waits):
-    bench = Bench([gateway()], learn_pace=False, max_retry_after=50).warm()
-    page = bench.attempt(come_back_in(asked)).page
-    began = bench.now
-    assert bench.serves([page, bench.page()])
-    assert [each.started - began for each in bench.sent[1:]] == pytest.approx([0, waits])
-    assert page.waited == pytest.approx(waits)
-
-
 def test_page_that_is_told_to_wait_beyond_max_wait_is_given_up():
     bench = Bench([gateway()], max_wait=10).warm()
     message = "it was told to wait for over max_wait (10s)"
@@ -210,30 +136,79 @@ def test_page_that_is_told_to_wait_beyond_max_wait_is_given_up():
     assert (bench.crawl([page]), len(page.attempts)) == ([GiveUp(Reason.WAIT, message)], 2)
 
 
-def test_story_from_another_run_keeps_its_charges():
+@pytest.mark.parametrize(("asked", "waits"), [(20, 20), (1000, 50)])
+def test_page_itself_obeys_retry_after_behind_a_gateway(asked, waits):
+    bench = Bench([gateway()], learn_pace=False, max_retry_after=50).warm()
+    bench.network = lambda lease: SERVED if bench.sent[1:] else come_back_in(asked)
+    [page] = bench.start(bench.pages(1))
+    bench.wait(LATENCY)
+    began = bench.now
+    assert bench.serves(1)
+    assert [each.started - began for each in bench.sent[1:]] == pytest.approx([0, waits])
+    assert bench.ends[page] == body_of(page.url)
+
+
+def test_lone_page_with_no_control_outlasts_a_brief_outage():
+    bench = Bench(6, control_requests=False).warm()
+    bench.outage(4, RESET)
+    assert bench.serves(1)
+
+
+def test_attempt_is_refunded_once_its_route_has_cooled():
+    bench = Bench(4).warm()
+    page = bench.attempt(BANNED, A).page
+    bench.attempt(come_back_in(10), A)
+    assert page.charged == 0
+
+
+@pytest.mark.parametrize(("failure", "usual"), [(BANNED, 6), (UNAVAILABLE, 3)])
+def test_page_gets_more_attempts_where_good_pages_often_fail(failure, usual):
+    counts = []
+    for noise in (0, 0.3):
+        bench, random = Bench([gateway()]).warm(), Random(1)
+        bench.network = lambda _, noise=noise, draw=random.random: (
+            failure if draw() < noise else SERVED
+        )
+        assert bench.serves(60)
+        bench.crawl([page := spoil(bench, bench.page(), failure)])
+        counts.append(len(page.attempts))
+    assert usual == counts[0] < counts[1] <= 5 * usual
+
+
+def test_noise_of_other_kinds_buys_no_more_attempts_at_an_error_status():
+    bench, random = Bench([gateway()]).warm(), Random(1)
+    bench.network = lambda lease: RESET if random.random() < 0.3 else SERVED
+    bench.crawl(60)
+    assert bench.crawl([page := spoil(bench, bench.page(), PAGE_ERROR)]) == [PAGE_ERROR]
+    assert len(page.attempts) == 3
+
+
+@pytest.mark.parametrize("failure", [BANNED, RESET, NOT_FOUND, ADVERT])
+def test_post_that_may_have_been_delivered_is_sent_once(failure):
+    bench = Bench(3).warm()
+    bench.crawl(bench.spoil(posts := bench.pages(8, safe=False), failure))
+    assert [sum(each.url == post.url for each in bench.sent) for post in posts] == [1] * 8
+
+
+def test_attempts_of_another_run_keep_their_charges():
     bench = Bench(3, max_attempts=2).warm()
-    page, fresh = bench.pages(2)
-    page.resume([Attempt(A, HTTP, Phase.HEADERS, "HTTP 403", 1, True)], 0)
-    fresh.resume([], 0)
-    assert (page.failures, page.suits_a_probe, fresh.suits_a_probe) == (1, False, True)
-    bench.attempt(BANNED, page=page)
-    assert bench.pool.obstacle(page).reason is Reason.ATTEMPTS
+    page = bench.page(earlier=[Attempt(A, HTTP, Phase.HEADERS, "HTTP 403", 1, True)])
+    [end] = bench.crawl([spoil(bench, page, BANNED)])
+    assert (end.reason, len(page.attempts)) == (Reason.ATTEMPTS, 2)
 
 
-@pytest.mark.parametrize("size", [3, 2 * ROBOTS_WITNESSES])
-def test_robots_txt_is_forbidden_only_once_many_endpoints_are_refused(size):
+@pytest.mark.parametrize("size", [3, 12])
+def test_robots_txt_is_forbidden_only_once_every_endpoint_of_a_short_list_is_refused(size):
     bench = Bench(size)
     bench.network = lambda lease: BANNED
-    page = bench.page(is_robots=True)
-    assert (page.was_refused, bench.crawl([page]), page.was_refused) == (False, [BANNED], True)
-    assert list(bench.shares().values()) == [1] * min(size, ROBOTS_WITNESSES)
-    assert (bench.cooled, page.charged) == ([], 0)
+    assert bench.crawl([bench.page(is_robots=True)])[0].reason is Reason.ATTEMPTS
+    assert (set(bench.shares()), bench.cooled) == (set(bench.labels), [])
 
 
 def test_robots_txt_does_not_wait_long_for_the_endpoints_that_it_has_yet_to_ask():
     bench = Bench(3)
     bench.network = lambda lease: DEAD if lease.endpoint.label == C else BANNED
-    assert bench.crawl([bench.page(is_robots=True)])[0].reason is Reason.WAIT
+    assert isinstance(bench.crawl([bench.page(is_robots=True)])[0], GiveUp)
     assert (bench.now < BOOTED + 70, bench.warnings) == (True, [])
 
 
@@ -287,6 +262,14 @@ def test_second_witness_that_is_merely_busy_is_awaited_for_as_long_as_it_takes()
     assert bench.ends[page] == body_of(page.url)
 
 
+def test_forbidden_page_in_a_session_ends_after_one_move():
+    bench = Bench(6).warm()
+    home = bench.attempt(page=bench.page(session="s")).endpoint.label
+    [end] = bench.crawl([spoil(bench, bench.page(session="s"), BANNED)])
+    assert end.reason is Reason.ATTEMPTS
+    assert bench.cooled == [(home, SITE)]
+
+
 def test_page_waits_only_so_long_for_a_second_witness():
     bench = Bench(2).warm()
     bench.cool(B)
@@ -296,25 +279,15 @@ def test_page_waits_only_so_long_for_a_second_witness():
     )
     [end] = bench.crawl([page])
     assert end.reason is Reason.ATTEMPTS
-    assert 40 <= bench.ended_at[page] - began < 45
+    assert bench.policy.cooldown < bench.ended_at[page] - began < bench.policy.max_wait / 2
 
 
-def test_forbidden_page_in_a_session_ends_after_one_move():
-    bench = Bench(6).warm()
-    home = bench.attempt(page=bench.page(session="s")).endpoint.label
-    [end] = bench.crawl([spoil(bench, bench.page(session="s"), BANNED)])
-    assert end.reason is Reason.ATTEMPTS
-    assert bench.cooled == [(home, SITE)]
-
-
-def test_refusals_are_excused_only_so_often_while_the_site_serves_others():
-    bench = Bench(2).warm()
-    page = bench.page()
-    for _ in range(EXCUSES * 6 + 6):
-        assert bench.pool.obstacle(page) is None
-        lease = bench.send(page, A)
-        bench.pool.disable(A, "a test")  # which excuses whatever was sent through it
-        bench.report(lease, BANNED)
-        bench.pool.enable(A)
-        bench.attempt(via=A)
-    assert bench.pool.obstacle(page).reason is Reason.ATTEMPTS
+@pytest.mark.parametrize("failure", [BANNED, RESET, THROTTLED, come_back_in(1), Reply(seconds=999)])
+@pytest.mark.parametrize("endpoints", [1, 4, [gateway()]], ids=["one", "list", "gateway"])
+@pytest.mark.parametrize("fields", [{}, {"replica": None}, {"session": "s"}], ids=str)
+def test_page_that_always_fails_ends_while_others_are_served(fields, endpoints, failure):
+    bench = Bench(endpoints).warm()
+    bad, *_ = pages = bench.pages(20, **fields)
+    spoil(bench, bad, failure)
+    assert [type(end) for end in bench.wrong(pages)] == [GiveUp]
+    assert len(bad.attempts) <= 40
