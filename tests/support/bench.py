@@ -47,7 +47,7 @@ from scrapy_proxycool.core.pool import (
     Purpose,
     Watch,
 )
-from scrapy_proxycool.core.states import Cause, Phase, State
+from scrapy_proxycool.core.states import Cause, Phase, State, Transition
 
 SITE, OTHER = "shop.test", "news.test"
 A, B, C, D = (f"p{number}.test:80" for number in range(4))
@@ -259,6 +259,15 @@ class Bench:
             if len(self.cooled) > before:
                 return self.coolings[-1]
         raise AssertionError("nothing cooled")
+
+    def cool_from_elsewhere(self, label, site):
+        """As another process does, through the store."""
+        seen = {"cause": Cause.CONNECTION, "phase": Phase.UNKNOWN, "evidence": "elsewhere"}
+        cooling = Transition(
+            endpoint=label, site=site, old=State.ELIGIBLE, new=State.COOLING, pause=10, **seen
+        )
+        self.pool.adopt([cooling], 0, 10, self.now)
+        self.settle()
 
     # Whole pages
 

@@ -28,7 +28,7 @@ CORE_ONLY = {
         *("session", "site", "is_test", "is_current", "is_stale", "expires"),
         *("replica", "sighting", "vouched_for"),
     },
-    "page": {"barred", "barred_until", "lane", "stall", "tried", "via", "waiting_since"},
+    "page": {"barred", "barred_until", "lane", "stall", "via", "waiting_since"},
 }
 
 

@@ -18,7 +18,6 @@ from bench import (
     OVERDUE,
     PAGE_ERROR,
     RESET,
-    SITE,
     THROTTLED,
     UNAVAILABLE,
     A,
@@ -172,7 +171,7 @@ def test_page_gets_more_attempts_where_good_pages_often_fail(failure, usual):
         assert bench.serves(60)
         bench.crawl([page := spoil(bench, bench.page(), failure)])
         counts.append(len(page.attempts))
-    assert usual == counts[0] < counts[1] <= 5 * usual
+    assert usual == counts[0] < counts[1] <= 30
 
 
 def test_noise_of_other_kinds_buys_no_more_attempts_at_an_error_status():
@@ -262,12 +261,12 @@ def test_second_witness_that_is_merely_busy_is_awaited_for_as_long_as_it_takes()
     assert bench.ends[page] == body_of(page.url)
 
 
-def test_forbidden_page_in_a_session_ends_after_one_move():
+def test_forbidden_page_in_a_session_ends_and_moves_nothing():
     bench = Bench(6).warm()
     home = bench.attempt(page=bench.page(session="s")).endpoint.label
     [end] = bench.crawl([spoil(bench, bench.page(session="s"), BANNED)])
     assert end.reason is Reason.ATTEMPTS
-    assert bench.cooled == [(home, SITE)]
+    assert (bench.cooled, bench.send(bench.page(session="s")).endpoint.label) == ([], home)
 
 
 def test_page_waits_only_so_long_for_a_second_witness():

@@ -350,8 +350,7 @@ def test_idle_sites_are_forgotten_and_those_in_use_or_cooling_are_not(monkeypatc
     bench.attempt(come_back_in(100), A)
     bench.send(bench.page(OTHER))
     for number in range(20):
-        page = bench.attempt(come_back_in(1), B, bench.page(f"s{number}.test"))
-        bench.wait(10).page
+        page = bench.attempt(BANNED, B, bench.page(f"s{number}.test")).page
     assert set(bench.pool.site_status(bench.now)) >= {SITE, OTHER, page.site}
     assert len(sites := bench.pool.site_status(bench.now)) <= 6
     assert {site for _, site in bench.pool.known_keys()} == {None, *sites}
@@ -360,7 +359,7 @@ def test_idle_sites_are_forgotten_and_those_in_use_or_cooling_are_not(monkeypatc
 def test_idle_routes_are_forgotten_and_cooling_ones_are_not(monkeypatch):
     monkeypatch.setattr(breakers, "MAX_ROUTES", 5)
     bench = Bench(4).warm()
-    bench.attempt(come_back_in(100), A)
+    bench.attempt(come_back_in(300), A)
     for number in range(20):
         bench.attempt(come_back_in(1), B, bench.page(f"s{number}.test"))
         bench.wait(10)

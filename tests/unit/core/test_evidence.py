@@ -107,8 +107,8 @@ def test_success_on_the_route_ends_its_run():
 
 def test_endpoint_that_cannot_reach_several_sites_is_at_fault():
     bench = Bench(3).warm(SITE, OTHER, rounds=10)
-    bench.network = lambda lease: UNREACHABLE if lease.endpoint.label == A else SERVED
-    assert bench.serves([bench.page(site) for site in (SITE, OTHER) * 15], 1)
+    for site in (SITE, OTHER, SITE):
+        compare(bench, UNREACHABLE, site=site)
     assert (bench.cooled, bench.coolings[0].cause) == ([(A, None)], Cause.CONNECTION)
 
 
@@ -237,7 +237,8 @@ def test_witness_that_left_before_the_latest_success_is_not_heard():
 
 def test_only_endpoint_is_witness_enough():
     bench = Bench(1).warm()
-    bench.attempt(come_back_in(30))
+    bench.outage(10, come_back_in(30))
+    assert bench.serves(4)
     assert "; through the only proxy in service, with" in bench.coolings[-1].evidence
 
 
@@ -260,7 +261,7 @@ def test_silence_with_no_other_site_to_compare_cools_endpoints():
     bench.start(bench.pages(8))
     bench.wait(2)
     assert sorted(bench.cooled) == [(A, None), (B, None), (C, None)]
-    assert bench.coolings[0].evidence == "reset; a page that was just served fails too"
+    assert bench.coolings[0].evidence == "reset; every page fails too"
 
 
 def test_ban_of_every_address_cools_routes_and_not_the_site():
@@ -269,7 +270,7 @@ def test_ban_of_every_address_cools_routes_and_not_the_site():
     bench.start(bench.pages(8), 4)
     bench.wait(2)
     assert sorted(bench.cooled) == [(A, SITE), (B, SITE), (C, SITE)]
-    assert bench.coolings[0].evidence == "HTTP 403; each page fails too"
+    assert bench.coolings[0].evidence == "HTTP 403; every page fails too"
 
 
 @pytest.mark.parametrize("failure", [UNAVAILABLE, UNREACHABLE])

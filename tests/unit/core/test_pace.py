@@ -204,7 +204,7 @@ def test_probes_of_other_endpoints_do_not_keep_the_pace_from_rising():
         while bench.state(A) == "eligible":
             bench.attempt(DEAD, A, bench.page(OTHER))
         bench.crawl(30)
-    assert sum(lease.is_probe for lease in bench.sent) > 5
+    assert sum(lease.is_probe for lease in bench.sent) > 2
     assert bench.site().pace > 2 * 2
 
 

@@ -6,6 +6,8 @@ import pytest
 from bench import (
     ADVERT,
     BANNED,
+    DEAD,
+    LATENCY,
     LOGIN_URL,
     NOT_FOUND,
     SITE,
@@ -111,6 +113,18 @@ def test_answer_is_not_withheld_for_ever_behind_a_control_that_waits():
     bench = Bench(3, route_delay=100)
     bench.crawl(2)
     [page] = bench.start(bench.spoil(bench.pages(1), NOT_FOUND))
+    bench.wait(bench.policy.max_wait)
+    assert bench.ends.get(page) == NOT_FOUND
+
+
+def test_withheld_page_ends_though_another_process_cools_its_site():
+    bench = Bench(3).warm()
+    [page] = bench.start(bench.spoil(bench.pages(1), NOT_FOUND))
+    bench.wait(LATENCY)
+    bench.network = lambda lease: DEAD
+    bench.cool_from_elsewhere(None, SITE)
+    bench.wait(1)
+    bench.spoil([page], NOT_FOUND)
     bench.wait(bench.policy.max_wait)
     assert bench.ends.get(page) == NOT_FOUND
 

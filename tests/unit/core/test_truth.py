@@ -208,6 +208,13 @@ def test_mark_on_a_page_in_a_trusted_shape_convicts_nobody():
     assert_is_taken_as_it_comes(Bench(4), truth, 4)
 
 
+def test_one_reported_page_does_not_discredit_the_sites_own_template():
+    bench, empty = Bench(4), body_of("nothing was found")
+    bench.is_block = lambda answer: answer == empty
+    bench.crawl(bench.spoil(bench.pages(1), empty))
+    assert (bench.wrong(20), bench.closed) == ([], None)
+
+
 def test_logins_that_all_get_one_answer_are_sent_once():
     bench = Bench(3)
     bench.network = lambda lease: ADVERT

@@ -170,7 +170,7 @@ def test_new_endpoint_wakes_the_pages_of_every_site_whose_routes_are_closed():
 
 
 def test_waiting_site_holds_up_no_other():
-    bench = Bench(1).warm(SITE, OTHER)
+    bench = Bench(1, failure_threshold=1).warm(SITE, OTHER)
     bench.attempt(come_back_in(100))
     bench.start(bench.pages(30))
     began = bench.now
@@ -213,7 +213,7 @@ def test_page_without_a_matching_endpoint_is_refused_at_once():
 
 
 def test_page_is_given_up_at_max_wait_and_the_user_is_told_once():
-    bench = Bench(1, max_wait=50, max_outage=0).warm()
+    bench = Bench(1, max_wait=50, max_outage=0, failure_threshold=1).warm()
     bench.attempt(Reply(come_back_in(200), 0))
     began, message = bench.now, "gave up after 50.0s of waiting for the site to recover"
     assert bench.crawl(9) == [GiveUp(Reason.WAIT, message)] * 9
@@ -331,6 +331,13 @@ def test_raising_only_max_wait_sits_out_a_longer_ban(failure, closes):
     assert bench.closed.why.startswith(f"nothing could be fetched for {closes}s")
 
 
+def test_max_outage_that_is_set_to_its_default_counts_as_set():
+    bench = Bench(1, max_wait=1200, max_outage=480).warm()
+    bench.network = lambda lease: BANNED
+    bench.crawl(4)
+    assert bench.closed.why.startswith("nothing could be fetched for 480s")
+
+
 def test_closed_pool_does_not_spin():
     bench = Bench(1, max_outage=10)
     bench.network = lambda lease: DEAD
@@ -341,7 +348,7 @@ def test_closed_pool_does_not_spin():
 
 
 def test_status_says_what_holds_a_site_back():
-    bench = Bench(1, capacity=1).warm(SITE, OTHER, "idle.test")
+    bench = Bench(1, capacity=1, failure_threshold=1).warm(SITE, OTHER, "idle.test")
     bench.attempt(come_back_in(100))
     bench.send(bench.page(OTHER))
     for site in (SITE, OTHER):
