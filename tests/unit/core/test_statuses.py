@@ -6,7 +6,6 @@ import pytest
 from bench import (
     ADVERT,
     BANNED,
-    DEAD,
     LATENCY,
     LOGIN_URL,
     NOT_FOUND,
@@ -118,13 +117,10 @@ def test_answer_is_not_withheld_for_ever_behind_a_control_that_waits():
 
 
 def test_withheld_page_ends_though_another_process_cools_its_site():
-    bench = Bench(3).warm()
+    bench = Bench(3, control_requests=False).warm()
     [page] = bench.start(bench.spoil(bench.pages(1), NOT_FOUND))
     bench.wait(LATENCY)
-    bench.network = lambda lease: DEAD
     bench.cool_from_elsewhere(None, SITE)
-    bench.wait(1)
-    bench.spoil([page], NOT_FOUND)
     bench.wait(bench.policy.max_wait)
     assert bench.ends.get(page) == NOT_FOUND
 
@@ -163,6 +159,17 @@ def test_links_that_work_once_are_followed_and_not_lost(look, concurrency):
     bench.network = network
     assert bench.wrong(40, concurrency, lambda url: body_of(f"{url}/file", look=look)) == []
     assert (bench.cooled, len(bench.own()) <= HANDFUL + 1) == ([], True)
+
+
+@pytest.mark.parametrize("wall", [BANNED, ADVERT], ids=["403", "200"])
+@pytest.mark.parametrize("site", [SITE, "wall.test"])
+def test_lone_page_that_every_exit_redirects_to_a_wall_ends(site, wall):
+    bench, target = Bench(4).warm(), f"http://{site}/blocked"
+    replies = {(page := bench.page()).url: redirect_to(target), target: wall}
+    bench.network = lambda lease: replies.get(lease.url, SERVED)
+    bench.start([page])
+    bench.wait(bench.policy.max_wait)
+    assert (page in bench.ends, bench.closed) == (True, None)
 
 
 def test_pages_that_all_lead_to_the_login_page_get_it():
