@@ -14,6 +14,8 @@ from scrapy.http import Headers
 _QUOTED = r'"(?:[^"\\]|\\.)*"?'
 _MEMBER = re.compile(rf'(?:{_QUOTED}|[^,"])+')
 _PART = re.compile(rf'(?:{_QUOTED}|[^;"])+')
+_DURATION = re.compile(r"([0-9.]{1,15})(ms|s|m|h)")
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]+)?")
 
 
@@ -45,9 +47,15 @@ def number(value: str | None) -> float | None:
 
 
 def retry_after(headers: Headers) -> float | None:
-    value = text(headers, b"Retry-After")
+    return delay(text(headers, b"Retry-After"), headers)
+
+
+def delay(value: str, headers: Headers) -> float | None:
+    """Seconds, from a number of them, a duration such as 1m30s or 250ms, or a date."""
     if (seconds := number(value)) is not None:
         return seconds
+    if value and not _DURATION.sub("", value):
+        return sum((number(n) or 0.0) * _UNITS[unit] for n, unit in _DURATION.findall(value))
     until = _timestamp(value)
     return None if until is None else seconds_until(until, headers)
 
@@ -59,7 +67,8 @@ def seconds_until(timestamp: float, headers: Headers) -> float:
 
 
 def _timestamp(date: str) -> float | None:
-    with suppress(ValueError, OverflowError):
-        parsed = parsedate_to_datetime(date)
-        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=timezone.utc)).timestamp()
+    for parse in (parsedate_to_datetime, datetime.fromisoformat):
+        with suppress(ValueError, OverflowError):
+            parsed = parse(re.sub("Z$", "+00:00", date))
+            return (parsed if parsed.tzinfo else parsed.replace(tzinfo=timezone.utc)).timestamp()
     return None

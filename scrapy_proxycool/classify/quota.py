@@ -8,7 +8,7 @@ from itertools import zip_longest
 from scrapy.http import Headers
 
 from ..core.outcome import Quota
-from .fields import members, number, seconds_until, text
+from .fields import delay, members, number, seconds_until, text
 
 # As Scrapy capitalises them.
 _PREFIXES = (b"Ratelimit-", b"X-Ratelimit-", b"X-Rate-Limit-")
@@ -16,7 +16,8 @@ _COUNTS = frozenset({b"Ratelimit", *(prefix + b"Remaining" for prefix in _PREFIX
 # No window lasts 30 years, and no clock in seconds reads the year 5000.
 _EPOCH_SECONDS, _EPOCH_MILLISECONDS = 10**9, 10**11
 
-# A limit in the current draft's terms: r is left for t seconds, of q in each w seconds, in unit qu.
+# A limit in the draft's terms: r is left for t seconds, of q in each w seconds, in unit qu. Its
+# newest text calls the first two a and w.
 _Limit = dict[str, str]
 
 
@@ -54,6 +55,8 @@ def _unnamed_limits(headers: Headers, fields: list[str]) -> Iterator[_Limit]:
     for prefix in _PREFIXES:
         if prefix + b"Remaining" in headers:
             resets = listed(prefix + b"Reset-After") or listed(prefix + b"Reset")
+            if ":" in (date := text(headers, prefix + b"Reset")):  # its comma makes no list
+                resets = [date]
             forms.append((listed(prefix + b"Remaining"), resets, listed(prefix + b"Limit")))
     for form in forms:
         for remaining, reset, size in zip_longest(*form, fillvalue=""):
@@ -61,8 +64,8 @@ def _unnamed_limits(headers: Headers, fields: list[str]) -> Iterator[_Limit]:
 
 
 def _quota(limit: _Limit, headers: Headers) -> Quota | None:
-    remaining, size = number(limit.get("r")), number(limit.get("q"))
-    reset = number(limit.get("t") or limit.get("w"))
+    remaining, size = number(limit.get("r") or limit.get("a")), number(limit.get("q"))
+    reset = delay(limit.get("t") or limit.get("w", ""), headers)
     if remaining is None or reset is None or limit.get("qu", "requests") != "requests":
         return None
     if reset >= _EPOCH_SECONDS:

@@ -164,7 +164,7 @@ def is_told_alone(doubt: Doubt) -> bool:
     earlier = (e for e in lease.page.doubts if e.outcome.is_told and e.lease.serial < lease.serial)
     return any(
         each.lease.serial < lease.site.last_served
-        and doubt.raised_at < each.raised_at + (each.outcome.retry_after or 0.0)
+        and (lease.probed or doubt.raised_at < each.raised_at + (each.outcome.retry_after or 0.0))
         for each in earlier
     )
 

@@ -41,6 +41,7 @@ class Breakers:
         events: list[PoolEvent],
         on_change: Callable[[Breaker], None],
         on_forget: Callable[[Site], None],
+        domain_of: Callable[[str], str],
     ) -> None:
         self.endpoints: dict[str, Endpoint] = {}  # those that are listed
         self.proxies: dict[str, Proxy] = {}
@@ -53,6 +54,9 @@ class Breakers:
         self.on_change = on_change  # its state, standing or room may have changed
         self._random = random
         self._events = events
+        self._exits: dict[str, str] = {}
+        self._banned_at: dict[tuple[str, str], float] = {}  # by domain and address
+        self._domain_of = domain_of
         self._removed_at: dict[str, float] = {}
         self._timers = timers
         self._order = itertools.count()
@@ -63,7 +67,7 @@ class Breakers:
         """Raises KeyError for a label that is not listed."""
         endpoint = self.endpoints[label]
         if (proxy := self.proxies.get(label)) is None:
-            proxy = self.proxies[label] = Proxy(endpoint)
+            proxy = self.proxies[label] = Proxy(endpoint, self._exits.get(endpoint.exit, ""))
             self.on_change(proxy)
         return proxy
 
@@ -84,7 +88,7 @@ class Breakers:
         return site
 
     def route(self, site: Site, proxy: Proxy) -> Route:
-        if (route := site.routes.get(proxy.label)) is not None:
+        if (route := site.routes.get(proxy.address)) is not None:
             self.routes.move_to_end(route)
             return route
         for _ in range(min(4, len(self.routes) - MAX_ROUTES + 1)):
@@ -93,8 +97,8 @@ class Breakers:
                 self.routes[old] = its_site
             else:
                 del its_site.routes[old.label]
-        route = Route(proxy.label, site.site, site.has_served_through(proxy))
-        site.routes[proxy.label] = route
+        route = Route(proxy.address, site.site, site.has_served_through(proxy))
+        site.routes[proxy.address] = route
         self.routes[route] = site
         return route
 
@@ -111,6 +115,12 @@ class Breakers:
             return None
         return self.proxy(label) if name is None else self.route(self.site(name), self.proxy(label))
 
+    def is_banned_nearby(self, site: Site, proxy: Proxy, since: float) -> bool:
+        """Whether a sibling of the site, which may have the same guard, has banned it lately."""
+        if not self._banned_at or site.has_served_through(proxy):
+            return False
+        return self._banned_at.get((self._domain_of(site.site), proxy.address), -math.inf) > since
+
     def all(self) -> list[Breaker]:
         listed = (proxy for proxy in self.proxies.values() if proxy.listed)
         return [*listed, *self.sites.values(), *self.routes]
@@ -120,6 +130,8 @@ class Breakers:
     def add(self, endpoints: Iterable[Endpoint]) -> None:
         for endpoint in endpoints:
             self.endpoints[endpoint.label] = endpoint
+            if endpoint.exit:  # the routes of one exit go by the first label that it had
+                self._exits.setdefault(endpoint.exit, endpoint.label)
             if proxy := self.proxies.get(endpoint.label):
                 proxy.endpoint = endpoint
                 self._removed_at.pop(proxy.label, None)
@@ -144,7 +156,7 @@ class Breakers:
     # Leases
 
     def lend(self, lease: Lease) -> None:
-        site, label = lease.site, lease.proxy.label
+        site, label = lease.site, lease.proxy.address
         self.leases[lease] = None
         site.in_flight += 1
         site.in_use[label] = site.in_use.get(label, 0) + 1
@@ -157,7 +169,7 @@ class Breakers:
         lease.serial = self.serial
 
     def take_back(self, lease: Lease) -> None:
-        site, label = lease.site, lease.proxy.label
+        site, label = lease.site, lease.proxy.address
         del self.leases[lease]
         site.in_flight -= 1
         if (left := site.in_use.pop(label) - 1) > 0:
@@ -263,6 +275,12 @@ class Breakers:
             breaker.level += 0.5 if isinstance(breaker, Site) and breaker.has_answered else 1
         event = Event.PROBE_FAILED if probed else Event.THRESHOLD_REACHED
         self.fire(breaker, event, outcome, pause)
+        if isinstance(breaker, Route) and outcome.is_refusal:
+            key = self._domain_of(breaker.site), breaker.label
+            self._banned_at.pop(key, None)
+            self._banned_at[key] = now
+            if len(self._banned_at) > MAX_ROUTES:
+                del self._banned_at[next(iter(self._banned_at))]
         breaker.earliest_probe = now + max(policy.cooldown, asked)
         breaker.down_since = breaker.down_since if probed else now
         self._set_deadline(breaker, now + pause)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from enum import Enum
 
 from .evidence import Case
+from .outcome import Suspect
 from .page import Doubt, Lease, Page, Purpose
-from .records import HANDFUL, Control, Site
+from .records import HANDFUL, Control, Proxy, Site
 
 SHARE = 0.02  # of the pages served
 MOST_SAVED = 4 * HANDFUL
@@ -36,7 +37,9 @@ class Need(Enum):
         is_dire = not doubt.is_answer or (sighting and lease.site.truth.is_weak(sighting))
         if is_dire and (may_be_outage or case.is_in_question or case.is_full(lease.proxy)):
             return cls.TROUBLE
-        return cls.of_witness(doubt, case)
+        is_run = not sighting and case.is_full(lease.proxy)  # one status, to page after page
+        is_routes_own = is_run and lease.site.last_served > case.runs[lease.proxy][0].lease.serial
+        return cls.TROUBLE if is_routes_own else cls.of_witness(doubt, case)
 
 
 class Controls:
@@ -73,13 +76,14 @@ class Controls:
     def drop(self, site: Site, url: str) -> None:
         site.controls = [each for each in site.controls if each.url != url]
 
-    def control(self, site: Site, via: str | None = None) -> Page | None:
-        if not site.controls or self.is_closing:
-            return None
-        known = site.controls[-1]
-        page = Page(site.site, known.url, known.policy, known.kind, replica=known.replica)
-        page.purpose, page.via, page.has_cookies = Purpose.CONTROL, via, known.had_cookies
-        return page
+    def control(self, site: Site, via: Proxy | None = None) -> Page | None:
+        for known in () if self.is_closing else reversed(site.controls):
+            page = Page(site.site, known.url, known.policy, known.kind, replica=known.replica)
+            page.purpose, page.has_cookies = Purpose.CONTROL, known.had_cookies
+            page.via = via.label if via else None
+            if via is None or (via.listed and page.may_use(via.endpoint)):
+                return page
+        return None
 
     def copy(self, lease: Lease, purpose: Purpose) -> Page:
         """The lease's request again, for another exit."""
@@ -87,19 +91,23 @@ class Controls:
         copy = Page(lease.site.site, lease.url, page.policy, page.kind, replica=lease.replica)
         copy.purpose, copy.is_robots, copy.tried = purpose, page.is_robots, page.tried
         if purpose is Purpose.WITNESS and not lease.endpoint.rotating and lease.rings.size > 1:
-            copy.barred = frozenset([lease.proxy.label])
+            copy.barred = frozenset([lease.proxy.address])
             copy.barred_until = lease.started + lease.elapsed + page.policy.trial_timeout
         return copy
 
     def in_place_of(self, probe: Lease) -> Page | None:
         """Where the pages may be what fails the probes, controls take turns with them."""
         site = probe.site
+        has_failed_before = any(each.level > 1 for each in probe.probed)
         is_doubtful = (
             site.is_in_doubt
-            or probe.page.doubts
-            or site.misses >= probe.page.policy.failure_threshold
+            or any(not each.outcome.is_told for each in probe.page.doubts)
+            or (
+                has_failed_before
+                and site.last_failure
+                and Suspect.PAGE in site.last_failure.suspects
+            )
         )
         if probe.session or not is_doubtful or any(e.failed_on_control for e in probe.probed):
             return None
-        control = self.control(site, probe.proxy.label)
-        return control if control and control.may_use(probe.endpoint) else None
+        return self.control(site, probe.proxy)

@@ -25,8 +25,8 @@ DEFAULT_PORTS = {
 }
 NO_TAGS: frozenset[str] = frozenset()
 GIGABYTE = 10**9
-_LIMITS_AND_PRICES = ("max_concurrency", "max_rate", "price_per_gb", "price_per_request")
-_OPTIONS = attrgetter("tags", "rotating", *_LIMITS_AND_PRICES)
+_SINGLE_OPTIONS = ("max_concurrency", "max_rate", "price_per_gb", "price_per_request", "exit")
+_OPTIONS = attrgetter("tags", "rotating", *_SINGLE_OPTIONS)
 
 _URL = re.compile(
     r"(?:(?P<scheme>[A-Za-z][A-Za-z0-9]*)://)?(?:(?P<login>.*)@)?"
@@ -71,6 +71,7 @@ class Endpoint:
     max_rate: Final[float | None] = field(default=None, compare=False)
     price_per_gb: Final[float] = field(default=0.0, compare=False)
     price_per_request: Final[float] = field(default=0.0, compare=False)
+    exit: Final[str] = field(default="", compare=False)  # the same for those that are one address
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.label}>"
@@ -242,7 +243,7 @@ def _merge(endpoints: Iterable[Endpoint]) -> dict[Endpoint, Endpoint]:
                 rotating=first.rotating or endpoint.rotating,
                 **{
                     name: getattr(first, name) or getattr(endpoint, name)
-                    for name in _LIMITS_AND_PRICES
+                    for name in _SINGLE_OPTIONS
                 },
             )
     uses = Counter(endpoint.label for endpoint in merged)

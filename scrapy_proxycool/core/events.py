@@ -89,6 +89,17 @@ class FalsePage:
 class PaceLearned:
     key: Key  # a site, or an endpoint for its account's limit
     rate: float | None  # requests a second; None once the limit has lifted
+    addresses: float = 1.0  # that share it
+
+
+@dataclass(frozen=True, slots=True)
+class AddressLimit:
+    """What a site has been found to allow each address."""
+
+    site: str
+    rate: float | None  # requests a second, where going faster gets it banned
+    at_once: int | None
+    bans: int  # that it took to learn
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +134,7 @@ PoolEvent: TypeAlias = (
     | Blamed
     | FalsePage
     | PaceLearned
+    | AddressLimit
     | SlotBound
     | Notice
     | Hopeless

@@ -11,12 +11,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 
 from .breakers import Breakers
 from .events import Blamed, PoolEvent
-from .outcome import ANSWERED, SILENT, Sign, Suspect
+from .outcome import SILENT, Sign, Suspect
 from .page import Doubt, Lease, Purpose
 from .records import Breaker, Proxy, Site
 from .states import Cause, State
@@ -89,8 +89,10 @@ class Case:
 
 
 class Evidence:
-    def __init__(self, breakers: Breakers, events: list[PoolEvent]) -> None:
-        self._breakers, self._events = breakers, events
+    def __init__(
+        self, breakers: Breakers, events: list[PoolEvent], on_ban: Callable[[Doubt, float], None]
+    ) -> None:
+        self._breakers, self._events, self._on_ban = breakers, events, on_ban
         self._cases: dict[Site, Case] = {}
         self._runs: dict[Proxy, list[Doubt]] = {}  # against each endpoint, since its last answer
 
@@ -243,7 +245,7 @@ class Evidence:
     def _is_widespread(self, run: list[Doubt], needed: int) -> bool:
         """Whether so many doubts have come, through enough routes to speak for the site."""
         lease = run[-1].lease
-        heard = lease.site.closed_routes | {each.lease.proxy.label for each in run}
+        heard = lease.site.closed_routes | {each.lease.proxy.address for each in run}
         is_wide = _voices(run) >= lease.page.policy.failure_threshold
         is_wide |= len(heard) >= lease.rings.in_service
         return is_wide and len(run) >= needed
@@ -273,6 +275,8 @@ class Evidence:
         """Cool the doubt's route, or its endpoint if that explains it as well."""
         lease = doubt.lease
         culprit = lease.proxy if self._is_endpoints(doubt) else self._breakers.route_of(lease)
+        if lease.is_current(culprit):
+            self._on_ban(doubt, now)
         self._cool(culprit, doubt, why, now)
 
     def _is_endpoints(self, doubt: Doubt) -> bool:

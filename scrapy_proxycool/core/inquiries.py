@@ -111,7 +111,7 @@ class Inquiries:
             inquiry.until = until
             return Verdict.WITHHOLD
         elif verdict is Verdict.RETRY and account.has_heard_enough(page, case):
-            page.barred = frozenset(each.lease.proxy.label for each in page.standing_doubts)
+            page.barred = frozenset(each.lease.proxy.address for each in page.standing_doubts)
             page.barred_until = account.awaits_exits_until(page)
         return verdict
 
@@ -306,4 +306,4 @@ class Inquiries:
             inquiry.is_same_page = True
         elif not page.substitute or not inquiry.has_better:
             inquiry.has_better, page.substitute = True, None if doubt else lease
-            page.tried[:] = (each for each in page.tried if each != lease.proxy.label)
+            page.tried[:] = (each for each in page.tried if each != lease.proxy.address)

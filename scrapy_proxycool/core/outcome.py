@@ -83,6 +83,11 @@ class Outcome:
         return self.sign is Sign.THROTTLED and bool(self.retry_after)
 
     @property
+    def may_be_ban(self) -> bool:
+        """Whether the site could be shutting this address out."""
+        return Suspect.PAGE in self.suspects and self.sign not in (Sign.OVERDUE, Sign.NOTHING)
+
+    @property
     def is_refusal(self) -> bool:
         """Whether it could be a block page."""
         return self.sign in BANS or self.sign is Sign.UNFAMILIAR

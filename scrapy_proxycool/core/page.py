@@ -9,12 +9,16 @@ from enum import Enum, auto
 from .choice.rings import Rings
 from .endpoint import Endpoint, Kind
 from .outcome import UNCHECKED, Answer, Attempt, Outcome, Sign
+from .pace.crowding import Crowd
 from .pace.gates import Gate
+from .pace.leading import Usage
 from .policy import Policy
 from .records import Breaker, Proxy, Route, Session, Site
 from .states import Key, State
 from .truth import Sighting
 from .waiting.stall import Stall
+
+_ALONE = Crowd()
 
 
 class Purpose(Enum):
@@ -111,8 +115,10 @@ class Lease:
 
     __slots__ = (
         "answer",
+        "crowd",
         "elapsed",
         "endpoint",
+        "entries",
         "expires",
         "gates",
         "generations",
@@ -138,6 +144,7 @@ class Lease:
         "timeout",
         "trial",
         "url",
+        "usage",
         "vouched_for",
     )
 
@@ -164,6 +171,9 @@ class Lease:
         self.sighting: Sighting | None = None
         self.vouched_for: list[Doubt] = []  # in case its own answer proves false
         self.pace_cuts = 0
+        self.entries = page.policy.entries
+        self.usage: Usage | None = None
+        self.crowd = _ALONE
         self.gates: tuple[Gate, ...] = ()  # whose turn it holds
         self.is_test = False  # of a tier
         self.generations: dict[Breaker, int] = {proxy: proxy.generation, site: site.generation}
@@ -182,12 +192,12 @@ class Lease:
 
     @property
     def route(self) -> Route | None:
-        return self.site.routes.get(self.proxy.label)
+        return self.site.routes.get(self.proxy.address)
 
     @property
     def exit(self) -> Hashable:
         """Stands for the address that the site saw, which behind a gateway is a new one."""
-        return self.session_id or self if self.endpoint.rotating else self.proxy.label
+        return self.session_id or self if self.endpoint.rotating else self.proxy.address
 
     @property
     def is_pinned(self) -> bool:

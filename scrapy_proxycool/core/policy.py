@@ -51,6 +51,8 @@ class Policy:
     sites: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # The fields that the user has set, if only to their defaults.
     stated: frozenset[str] = field(default=frozenset(), compare=False)
+    # For each limit on a route that a `sites` entry states, the host of that entry.
+    entries: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     def for_cause(self, cause: Cause | None) -> Policy:
         overrides = self.causes.get(cause) if cause else None
@@ -167,7 +169,9 @@ class Policies:
         self.by_site: dict[str, Policy] = {}
         for host in sorted(self.base.sites, key=len):  # parent domains first
             with located(f"sites: {host}"):
-                self.by_site[host] = narrowed(self.for_site(host), self.base.sites[host])
+                policy = narrowed(self.for_site(host), entry := self.base.sites[host])
+            limits = {name: host for name in ("route_delay", "route_concurrency") if name in entry}
+            self.by_site[host] = replace(policy, entries={**policy.entries, **limits})
 
     def for_site(self, host: str) -> Policy:
         while host and self.by_site:

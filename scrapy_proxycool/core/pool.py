@@ -58,11 +58,13 @@ class Pool:
         capacity: int,
         random: Random,
         max_cost: float | None = None,
+        domain_of: Callable[[str], str] = str,
     ) -> None:
+        """`domain_of` names a site's registered domain, under which sites may share a guard."""
         self._events: list[PoolEvent] = []
         self._timers = timers = Timers()
         self._dispatch = dispatch = Dispatch(
-            policy, capacity, random, timers, self._events, self._dropped
+            policy, capacity, random, timers, self._events, self._dropped, domain_of
         )
         self._breakers, self._admission = dispatch.breakers, dispatch.admission
         self._results = Results(dispatch, self._events)
@@ -101,7 +103,7 @@ class Pool:
     def _dropped(self, page: Page, now: float) -> None:
         """A request has ended without a result."""
         if page.purpose is Purpose.CONTROL:
-            self._settling.control_dropped(page)
+            self._settling.control_dropped(page, self._breakers.site(page.site))
         elif page.purpose is Purpose.WITNESS:
             self._inquiries.copy_ended(page, None, None)
         self._review_soon(self._breakers.site(page.site), now)
@@ -155,11 +157,11 @@ class Pool:
             self._breakers.answered(lease, now)
             self._dispatch.evidence.answered(lease)
         if quota:
-            self._admission.paces.read_quota(lease, quota, now)
-        if outcome.sign is Sign.SERVED:
-            self._results.answered(lease, now)
+            self._dispatch.lessons.read_quota(lease, quota, now)
 
         doubt = self._results.doubt_in(lease, outcome, now)
+        if not (doubt and self._dispatch.evidence.is_damning(doubt)):
+            self._results.answered(lease, now)
         verdict: Verdict | GiveUp = Verdict.DELIVER
         if lease.page.purpose is Purpose.CONTROL:
             self._settling.control_ended(lease, doubt, now)

@@ -76,6 +76,7 @@ class Proxy(Breaker):
     """The record of an endpoint, made when it is first needed."""
 
     __slots__ = (
+        "address",
         "answered",
         "answered_at",
         "elsewhere_at",
@@ -94,9 +95,10 @@ class Proxy(Breaker):
     label: str
     suspect = Suspect.ENDPOINT
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, address: str = "") -> None:
         super().__init__(endpoint.label, None)
         self.endpoint = endpoint
+        self.address = address or endpoint.label  # what sites know it by: see Breakers.add
         self.listed = True
         self.proven = False  # has brought an answer from some site, in any run
         self.last_served = 0  # the latest attempt of this run that brought a page
@@ -178,6 +180,7 @@ class Site(Breaker):
         "pace",
         "rank",
         "routes",
+        "scores",
         "servers",
         "stalls",
         "truth",
@@ -210,11 +213,12 @@ class Site(Breaker):
         self.truth = Truth()
         self.pace = SitePace()
         self.rank = SiteRank(turn)
+        self.scores: dict[Proxy, Score] = {}  # of its routes, kept by rank
         self.stalls: dict[Kind, Stall] = {}
 
     def has_served_through(self, proxy: Proxy) -> bool:
         """On a list too long to remember, a page from any site will do."""
-        route = self.routes.get(proxy.label)
+        route = self.routes.get(proxy.address)
         if route is not None:
             return route.has_served
         return proxy in self.servers or (proxy.has_served and len(self.servers) >= RECENT_SERVERS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Hashable
 from dataclasses import replace
 
-from .choice.rank import measure, penalise
+from .choice.rank import measure, penalise, score_at
 from .events import FalsePage, Notice, PoolEvent
 from .outcome import ANSWERED, Outcome, Sign
 from .page import Doubt, Lease, Page, Purpose
@@ -21,7 +21,7 @@ class Results:
         self._events = events
         self._breakers, self._evidence = dispatch.breakers, dispatch.evidence
         self._admission, self._patience = dispatch.admission, dispatch.patience
-        self._controls = dispatch.controls
+        self._controls, self._lessons = dispatch.controls, dispatch.lessons
         self._last_refused_target: str | None = None
 
     # Reading
@@ -72,7 +72,7 @@ class Results:
 
     def answered(self, lease: Lease, now: float) -> None:
         """The site took the request, whatever its answer proves to be worth."""
-        self._admission.paces.accepted(lease, now)
+        self._lessons.accepted(lease, now)
         if lease.session and not (lease.answer and lease.answer.status >= 400):
             self._admission.sessions.served(lease.session, lease)
 
@@ -96,7 +96,9 @@ class Results:
         site.latencies[renders].add(lease.elapsed, proxy.label, speaks_for_all=speaks_for_all)
         if not renders:
             lease.rings.pages += 1
-            measure(proxy.score, site.rank, lease.elapsed)
+            measure(
+                score_at(site.scores, proxy, proxy.score), proxy.score, site.rank, lease.elapsed
+            )
 
     def progressed(self, lease: Lease, now: float, *, served: bool) -> None:
         if served and lease.page.stall:
@@ -116,12 +118,13 @@ class Results:
             if lease.session:
                 self._admission.sessions.retract(lease.session, lease)
             self._evidence.retract(lease)
-        elif not doubt.is_answer:
+        elif self._evidence.is_damning(doubt):
+            self._lessons.uncount(lease)
             is_excused = self._is_too_fast(doubt, now) and not (outcome.retry_after or lease.probed)
         if outcome.sign is Sign.OVERDUE:
             note_cut(lease)
         if lease.page.purpose is not Purpose.WITNESS:
-            lease.page.tried[:] = *lease.page.tried[-TRIED:], lease.proxy.label
+            lease.page.tried[:] = *lease.page.tried[-TRIED:], lease.proxy.address
         self._evidence.enter(doubt, now, is_excused=is_excused, is_late=is_late)
         if outcome.wall and lease.site.is_failing:
             self._name_wall(doubt)
@@ -151,7 +154,7 @@ class Results:
             last, self._last_refused_target = self._last_refused_target, origin.answer.target
             if last == origin.answer.target:
                 return False
-        return self._admission.paces.refused(lease, doubt.outcome, self._breakers.serial, now)
+        return self._lessons.refused(doubt, now)
 
     def failed(self, doubt: Doubt, now: float) -> None:
         """It did not bring its page, which may move its session or its site's tier."""
@@ -223,10 +226,13 @@ class Results:
         lease = doubt.lease
         if doubt.is_answer:
             self._controls.refill(lease.site)
-        # The rank serves every site, so it hears only of what other sites would suffer too.
-        is_general = lease.proxy.suspect in doubt.outcome.suspects or len(self._breakers.sites) == 1
-        if self._evidence.overturn(doubt, success, now) and is_general:
-            penalise(lease.proxy.score, lease.site.rank)
+        if success.exit != lease.exit or not doubt.is_cleared:
+            self._lessons.overturned(doubt, now)
+        if self._evidence.overturn(doubt, success, now):
+            proxy, site = lease.proxy, lease.site
+            penalise(score_at(site.scores, proxy, proxy.score), site.rank)
+            if proxy.suspect in doubt.outcome.suspects:  # other sites would suffer it too
+                penalise(proxy.score, site.rank)
 
     def give_up(self, last: Doubt, now: float) -> None:
         page = last.lease.page

@@ -82,7 +82,7 @@ class Sessions:
             if session.settled and failover == "fail":  # it was resumed without its endpoint
                 session.lost = session.lost or f"{session.moved_from} has left the list"
             return None
-        route = site.routes.get(proxy.label)
+        route = site.routes.get(proxy.address)
         if not proxy.listed:
             why = "has left the list"
         elif not page.may_use(proxy.endpoint):
@@ -93,7 +93,7 @@ class Sessions:
             return proxy
         elif not session.id:
             why = "has lost its exit"
-        elif site.owners.get(proxy.label, session) is not session:
+        elif site.owners.get(proxy.address, session) is not session:
             why = "has gone to another session"
         elif not proxy.window or (route and not route.window):
             why = "is cooling"
@@ -161,13 +161,13 @@ class Sessions:
 
     def cede(self, site: Site, proxy: Proxy) -> None:
         """Another process's session has the endpoint at this site."""
-        if owner := site.owners.get(proxy.label):
+        if owner := site.owners.get(proxy.address):
             if owner.is_foreign:
                 return
             owner.sites.remove(site)
             if not owner.settled:
                 owner.id = ""
-        site.owners[proxy.label] = Session(proxy, is_foreign=True)
+        site.owners[proxy.address] = Session(proxy, is_foreign=True)
         self._on_free(site)  # the pages that waited for it may have to go elsewhere
 
     def reclaim(self, site: Site, label: str) -> None:
@@ -211,8 +211,8 @@ class Sessions:
 
     def _own(self, session: Session, site: Site) -> None:
         assert session.proxy
-        if session.proxy.label not in site.owners:
-            site.owners[session.proxy.label] = session
+        if session.proxy.address not in site.owners:
+            site.owners[session.proxy.address] = session
             session.sites.append(site)
 
     def _touch(self, session: Session, now: float) -> None:
@@ -224,5 +224,5 @@ class Sessions:
         while session.sites:
             assert session.proxy
             site = session.sites.pop()
-            del site.owners[session.proxy.label]
+            del site.owners[session.proxy.address]
             self._on_free(site)

@@ -9,7 +9,7 @@ from .controls import Need
 from .inquiries import Inquiries, Inquiry
 from .outcome import Sign
 from .page import Doubt, Lease, Page, Purpose
-from .records import Site
+from .records import Proxy, Site
 from .results import Results
 from .timers import Timers
 from .waiting.dispatch import Dispatch
@@ -87,7 +87,7 @@ class Settling:
     def _settle_route(self, doubt: Doubt, inquiry: Inquiry | None, now: float) -> float:
         site, proxy = doubt.lease.site, doubt.lease.proxy
         case = self._evidence.case(site)
-        if proxy.label in site.in_use or (site.site, proxy.label) in self._out:
+        if proxy.address in site.in_use or (site.site, proxy.label) in self._out:
             return math.inf
         if inquiry and inquiry.copies_out:
             return math.inf
@@ -103,7 +103,7 @@ class Settling:
         is_site_next = any(each.lease.page.purpose is Purpose.CONTROL for each in case.run)
         via = None if is_site_next and not site.is_failing else proxy.label
         if (site.site, via) in self._out or (
-            is_usable and proxy.window and self._send(site, via, need, now)
+            is_usable and proxy.window and self._send(site, proxy if via else None, need, now)
         ):
             return math.inf
         if case.is_full(proxy) and self._evidence.is_damning(doubt):
@@ -116,14 +116,12 @@ class Settling:
             self._evidence.charge(doubt)
         return now
 
-    def _send(self, site: Site, label: str | None, need: Need, now: float) -> bool:
-        if not (
-            self._controls.can_afford(site, need)
-            and (control := self._controls.control(site, label))
-        ):
+    def _send(self, site: Site, via: Proxy | None, need: Need, now: float) -> bool:
+        control = self._controls.control(site, via)
+        if not (control and self._controls.can_afford(site, need)):
             return False
         self._controls.spend(site)
-        self._out.add((site.site, label))
+        self._out.add((site.site, control.via))
         self._dispatch.queue(control, now)
         return True
 
@@ -145,15 +143,17 @@ class Settling:
         elif doubt and not first and self._may_be_lie(doubt):
             again = self._controls.copy(lease, Purpose.CONTROL)
             self._controls.spend(site)
-            self._contested[again], again.tried = doubt, [lease.proxy.label]
+            self._contested[again], again.tried = doubt, [lease.proxy.address]
             self._out.add((site.site, control.via))
             self._dispatch.queue(again, now)
         else:
             self._control_failed(first.lease.page if first else control, site)
 
-    def control_dropped(self, control: Page) -> None:
+    def control_dropped(self, control: Page, site: Site) -> None:
         first = self._contested.pop(control, None)
-        self._out.discard((control.site, first.lease.page.via if first else control.via))
+        via = first.lease.page.via if first else control.via
+        self._out.discard((control.site, via))
+        self._showed_nothing(via, site)
 
     def _condemn(self, doubt: Doubt, now: float) -> None:
         if doubt.is_answer:
@@ -168,10 +168,11 @@ class Settling:
     def _control_failed(self, control: Page, site: Site) -> None:
         """Its page has changed, which says nothing of the route."""
         self._controls.drop(site, control.url)
+        self._showed_nothing(control.via, site)
+
+    def _showed_nothing(self, via: str | None, site: Site) -> None:
         for inquiry in self._inquiries.by_site.get(site, {}).values():
-            inquiry.was_controlled |= any(
-                e.lease.proxy.label == control.via for e in inquiry.awaits
-            )
+            inquiry.was_controlled |= any(each.lease.proxy.label == via for each in inquiry.awaits)
 
     def _is_telling(self, doubt: Doubt) -> bool:
         """A page may go missing or move, but it does not turn into one with nothing to say."""

@@ -8,7 +8,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.datatypes import LocalCache
 
 from ..compat.slots import slot_delay
-from ..core.events import FalsePage, Notice, PaceLearned, SlotBound
+from ..core.events import AddressLimit, FalsePage, Notice, PaceLearned, SlotBound
 from ..core.outcome import printable
 from ..core.states import Key, State, Transition, describe
 from .driver import Driver
@@ -37,6 +37,7 @@ class Log:
         self._has_named_the_slot = False
         driver.listen(Notice, self._noticed)
         driver.listen(PaceLearned, self._pace_learned)
+        driver.listen(AddressLimit, self._limit_learned)
         driver.listen(SlotBound, self._slot_bound)
 
     def changed(self, transition: Transition) -> None:
@@ -111,11 +112,23 @@ class Log:
             self._write_unless_flooded(logging.INFO, f"{subject}: no longer paced")
             return
         text = f"{subject}: paced to {event.rate:.3g} requests a second, after a refusal"
+        if event.key[0] is None:
+            text += f". That is {_allowance(event.rate / event.addresses)}"
         if event.key in self._paced:
             self._write(logging.DEBUG, text)
         else:
             self._paced.add(event.key)
             self._write_unless_flooded(logging.INFO, text)
+
+    def _limit_learned(self, event: AddressLimit) -> None:
+        limits = []
+        if event.rate:
+            cost = counted(event.bans, "ban")
+            limits.append(f"bans an address that goes too fast, which took {cost} to learn. It allows {_allowance(event.rate)}")
+        if most := event.at_once:
+            limits.append(f"allows each address {counted(most, 'request')} at once; route_concurrency = {most} would state that")
+        for limit in limits or ["needs no limit for each address, since its bans are short"]:
+            self._write_unless_flooded(logging.INFO, f"{describe(None, event.site)} {limit}")
 
     def _slot_bound(self, event: SlotBound) -> None:
         if self._has_named_the_slot:
@@ -132,3 +145,10 @@ class Log:
             f"Scrapy's own limits hold {event.site} back more than its pace does. They apply to "
             f"the whole site, however many proxies there are. To go faster, {change}",
         )
+
+
+def _allowance(rate: float) -> str:
+    return (
+        f"about {60 * rate:.3g} pages a minute for each address; "
+        f"route_delay = {1 / rate:.3g} would state that"
+    )

@@ -27,6 +27,7 @@ from .checking import CheckDeadline, is_check
 from .clock import Clock, ReactorClock
 from .departures import Departures
 from .download import Transport
+from .domains import domain_of
 from .driver import Driver
 from .meta import PageReader
 from .parking import Parking
@@ -60,6 +61,7 @@ class Runtime:
             capacity=crawler.settings.getint("CONCURRENT_REQUESTS") or UNLIMITED,
             random=Random(),
             max_cost=None if is_check() else config.max_cost,  # a check cannot be closed
+            domain_of=domain_of,
         )
         self.driver = driver = Driver(pool, clock or ReactorClock())
         self.telemetry = telemetry = Telemetry(crawler, driver)

@@ -39,6 +39,7 @@ _NAMES = {
     "kind": ("proxytype", "type"),  # a protocol, or something like "residential"
     "rotating": ("rotating",),
     "tags": ("tags",),
+    "exit": ("exit", "exitip", "exitaddress", "outboundip", "externalip", "egressip", "publicip"),
 }
 _YES = {"1", "1.0", "true", "yes", "y", "+", "✓", "✔"}
 _NO = {"", "0", "0.0", "false", "no", "n", "-", "✗", "✘"}
@@ -55,7 +56,8 @@ def columns(header: tuple[str, ...]) -> dict[str, list[str]]:
     """For each role, the columns that can fill it, best first."""
     spelled = {re.sub(r"[\W_]", "", str(name).lower()): name for name in reversed(header)}
     if "entrypoint" in spelled:
-        spelled = {key: name for key, name in spelled.items() if key not in ("ip", "ipaddress")}
+        renamed = {"ip": "exitip", "ipaddress": "exitaddress"}
+        spelled = {renamed.get(key, key): name for key, name in spelled.items()}
     return {
         role: found
         for role, names in _NAMES.items()
@@ -105,6 +107,8 @@ def read_record(record: Mapping[str, Any], hints: Hints, default: str) -> list[E
         raise ConfigError("a tag is not UTF-8; save the list as UTF-8") from None
     if cells.get("rotating", "").lower() in _YES:
         options["rotating"] = True
+    if re.fullmatch(r"[\w.:-]*[0-9][\w.:-]*", cells.get("exit", "").strip()):  # and not "unknown"
+        options["exit"] = cells["exit"].strip()
     user, password = cells.get("user", ""), cells.get("password", "")
     whole = [with_login(each, user, password) for each in endpoints if each]
     return [each.with_options(options) for each in whole] if options else whole

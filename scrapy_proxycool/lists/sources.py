@@ -52,6 +52,7 @@ _ENDPOINT_OPTIONS: _Readers = {
     "rotating": values.flag,
     "max_concurrency": values.count,
     "max_rate": values.positive,
+    "exit": values.text,
     "price_per_gb": values.number,
     "price_per_request": values.number,
 }

@@ -76,9 +76,8 @@ class Admission:
             return wait
 
         def search(rings: Rings) -> Picker:
-            return Picker(
-                page, site, self._evidence.case(site), rings, self.paces, session, now, may_probe
-            )
+            case, breakers = self._evidence.case(site), self._breakers
+            return Picker(page, site, case, rings, breakers, self.paces, session, now, may_probe)
 
         if page.via:
             home = self._breakers.proxies.get(page.via)
@@ -159,7 +158,9 @@ class Admission:
         proxy = max(rings.recorded, key=lambda each: each.answered, default=None)
         if proxy is None or not proxy.answered:
             return False
-        cooling = [each for each in (proxy, site.routes.get(proxy.label)) if each and each.deadline]
+        cooling = [
+            each for each in (proxy, site.routes.get(proxy.address)) if each and each.deadline
+        ]
         for breaker in cooling:
             self._breakers.hasten(breaker, 0.0)
         return bool(cooling)
@@ -179,7 +180,7 @@ class Admission:
         self.paces.lend(lease, now)
         self.trials.in_progress += lease.trial
         if page.purpose is Purpose.WITNESS:  # several may be on their way at once
-            page.tried.append(proxy.label)
+            page.tried.append(proxy.address)
         if session:
             self.sessions.lend(session, lease, now)
         elif proxy.endpoint.has_placeholder:
@@ -210,8 +211,9 @@ class Admission:
     def depart(self, lease: Lease, now: float, timeout: float) -> None:
         self._breakers.depart(lease)
         lease.started, lease.timeout, lease.expires = now, timeout, now + timeout + GRACE
-        if lease.gates:
-            self.paces.depart(lease, now)
+        had_turns = bool(lease.gates)
+        self.paces.depart(lease, now)
+        if had_turns:
             self._stir(lease.site)
             self._stir(lease.proxy)
         if lease.session:
@@ -221,8 +223,7 @@ class Admission:
         self._breakers.take_back(lease)
         self.trials.in_progress -= lease.trial
         self.tiers.give_back(lease)
-        if lease.gates:
-            self.paces.give_back(lease)
+        self.paces.take_back(lease)
         if lease.session:
             self.sessions.give_back(lease.session, now)
         self._stir(lease.site)

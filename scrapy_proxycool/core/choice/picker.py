@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 
+from ..breakers import Breakers
 from ..evidence import Case
 from ..pace.paces import Paces
 from ..page import Page, Purpose
 from ..records import Breaker, Proxy, Session, Site, Standing
 from ..states import UNLIMITED, State
+from .rank import Score, is_among_best
 from .rings import Ring, Rings
 from .wait import Block, Lack, Wait
 
 CANDIDATES = 16  # that suit, after which the best of them goes
 WALK = 256  # that do not, after which a short cut is looked for
+MOST_SHARES, MOST_SHARE = 3.6, 0.09  # that a leader may carry: even shares, or of all pages
 RECHECK = 1.0  # seconds, for a page that waits for an endpoint which other sites keep busy
 
 
@@ -22,6 +25,7 @@ class Picker:
 
     __slots__ = (
         "_avoid",
+        "_breakers",
         "_case",
         "_lacks",
         "_lenient",
@@ -45,6 +49,7 @@ class Picker:
         site: Site,
         case: Case,
         rings: Rings,
+        breakers: Breakers,
         paces: Paces,
         session: Session | None,
         now: float,
@@ -52,7 +57,7 @@ class Picker:
     ) -> None:
         self._page, self._site, self._rings, self._paces = page, site, rings, paces
         self._session, self._now, self._may_probe = session, now, may_probe
-        self._case = case
+        self._case, self._breakers = case, breakers
         self._avoid: set[str] = set()
         self._lenient = False  # suspects will do
         self._probes = Standing.WORKING  # the worst standing whose route may be probed
@@ -69,17 +74,18 @@ class Picker:
             return self._trial(Standing.UNTRIED)
         if page.tried or site.is_in_doubt or page.purpose is Purpose.CONTROL:
             # A failure here should mean something, so it goes through the surest endpoint.
-            self._avoid = {*page.tried, *(each.lease.proxy.label for each in self._case.run)}
+            self._avoid = {*page.tried, *(each.lease.proxy.address for each in self._case.run)}
             if page.purpose is Purpose.WITNESS:
-                self._avoid |= {each.label for each in self._case.runs}
+                self._avoid |= {each.address for each in self._case.runs}
             if site.is_in_doubt:
                 self._probes = Standing.RETURNING  # since its best routes have cooled
-            proxy = None if site.pace.rate else self._latest_server()
+            proxy = None if site.pace.is_limited else self._latest_server()
         else:
             proxy = self._to_vouch_for() if self._case.awaited else None
             if proxy is None and self._may_probe and budget:
                 self._probes = budget
                 proxy = self._trial(budget)
+            proxy = proxy or self._leader()
         return proxy or self._ranked() or self._second_best(page.tried[-1:])
 
     def only(self, proxy: Proxy) -> Proxy | None:
@@ -118,7 +124,7 @@ class Picker:
     # The filter
 
     def _suits(self, proxy: Proxy) -> bool:
-        page, site, label = self._page, self._site, proxy.label
+        page, site, label = self._page, self._site, proxy.address
         route = site.routes.get(label) if site.routes else None
         if route is not None and (route.load >= route.window or not self._may_take(route)):
             self.is_busy |= bool(route.window)
@@ -133,7 +139,7 @@ class Picker:
             return False
         if (ready := self._paces.route_ready_at(site, proxy, page.policy, self._now)) > self._now:
             self.is_busy, self._soonest = True, min(self._soonest, ready)
-            self._waits_on_others |= proxy.pace is not None
+            self._waits_on_others |= proxy.pace is not None or bool(page.policy.entries)
             self._note(Lack.PACE)
             return False
 
@@ -156,7 +162,7 @@ class Picker:
         return isinstance(breaker, Proxy) and not breaker.proven and self._page.repeatable
 
     def _is_barred(self, proxy: Proxy) -> bool:
-        page, site, label = self._page, self._site, proxy.label
+        page, site, label = self._page, self._site, proxy.address
         if (
             site.owners
             and self._session
@@ -181,6 +187,8 @@ class Picker:
             return False
         if proxy in self._case.runs and not site.has_served_through(proxy):
             return True
+        if self._breakers.is_banned_nearby(site, proxy, self._now - self._page.policy.max_cooldown):
+            return True
         # Requests are piling up on it, while others are answered.
         late = self._now - 2 * site.latencies[self._page.renders].median
         return (
@@ -194,7 +202,7 @@ class Picker:
     # The order
 
     def _ranked(self) -> Proxy | None:
-        rings, rank = self._rings, self._site.rank
+        rings, rank, score = self._rings, self._site.rank, self._score
         members, best, best_place = rings.working, None, 0
         suited = unsuited = 0
         for step in range(len(members)):
@@ -212,17 +220,34 @@ class Picker:
                     return server
                 continue
             # A limit on each address is best met by equal shares.
-            if self._site.pace.rate or rings.earns_turn(proxy, rank):
+            if self._site.pace.is_limited or rings.earns_turn(proxy, score(proxy), rank):
                 rank.turn = place + 1
                 return proxy
-            if best is None or proxy.score.credit > best.score.credit:
+            if best is None or score(proxy).credit > score(best).credit:
                 best, best_place = proxy, place
             if (suited := suited + 1) == CANDIDATES:
                 break
         if best:
             rank.turn = best_place + 1
-            best.score.waive()
+            score(best).waive()
         return best
+
+    def _score(self, proxy: Proxy) -> Score:
+        return self._site.scores.get(proxy, proxy.score)
+
+    def _leader(self) -> Proxy | None:
+        """The address that should meet a limit first, if it has fallen behind its lead."""
+        pace, most = self._site.pace, max(MOST_SHARES / self._rings.size, MOST_SHARE)
+        lead = pace.lead
+        if not (lead.leader and lead.is_due(most) and self._page.policy.learn_pace):
+            return None
+        proxy = self._breakers.proxies.get(lead.leader.address)
+        if proxy is None or not self._is_working(proxy) or (pace.rate and not lead.rate):
+            return None
+        is_sound = proxy not in self._case.runs and is_among_best(
+            self._score(proxy), self._site.rank
+        )
+        return proxy if (is_sound or lead.bans) and self._suits(proxy) else None
 
     def _latest_server(self, *, oldest: bool = False) -> Proxy | None:
         servers = self._site.servers
@@ -234,7 +259,7 @@ class Picker:
     def _to_vouch_for(self) -> Proxy | None:
         """An endpoint whose doubts this page could settle, at no cost."""
         for proxy in self._case.awaited:
-            if proxy.label not in self._site.in_use and self._is_working(proxy):
+            if proxy.address not in self._site.in_use and self._is_working(proxy):
                 if self.only(proxy):
                     return proxy
                 self._lenient, self._probes = False, Standing.WORKING

@@ -8,6 +8,7 @@ steeply, but never to nothing, or a mended endpoint would not be noticed.
 from __future__ import annotations
 
 import math
+from typing import TypeVar
 
 STEEPNESS = 5
 MIN_SHARE = 0.02
@@ -15,7 +16,10 @@ MEMORY = 16  # attempts
 FAILURE_COST = 2.5  # a failure is worth a page twelve times as slow: it also loads the site
 OPTIMISM = 0.35  # about one attempt's spread, so that chance alone demotes nobody
 NEGLIGIBLE = 0.05  # seconds; added to each latency, so that tiny differences do not count
+MAX_SCORES = 1024  # that a site keeps
 _QUANTILE_STEP = 0.04
+
+Key = TypeVar("Key")
 
 
 class Score:
@@ -45,13 +49,28 @@ class SiteRank:
         self.cutoff = 0.0  # the cost at the edge of the best quarter
 
 
-def measure(score: Score, rank: SiteRank, seconds: float) -> None:
-    score.pages += 1
+def score_at(scores: dict[Key, Score], key: Key, general: Score) -> Score:
+    """An endpoint's score at one site, which starts from what all sites have made of it."""
+    if (score := scores.get(key)) is None:
+        if len(scores) >= MAX_SCORES:
+            del scores[next(iter(scores))]
+        score = scores[key] = Score()
+        score.cost, score.samples = general.cost, min(general.samples, 1)
+    return score
+
+
+def measure(score: Score, general: Score, rank: SiteRank, seconds: float) -> None:
+    general.pages += 1
     cost = math.log(seconds + NEGLIGIBLE)
     rank.samples = min(rank.samples + 1, 4 * MEMORY)
     rank.baseline += (cost - score.cost - rank.baseline) / rank.samples
     if rank.samples > 1:
         score.add(cost - rank.baseline)
+        general.add(cost - rank.baseline)
+
+
+def is_among_best(score: Score, rank: SiteRank) -> bool:
+    return score.cost <= rank.cutoff + OPTIMISM
 
 
 def penalise(score: Score, rank: SiteRank) -> None:

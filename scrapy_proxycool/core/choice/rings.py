@@ -9,7 +9,7 @@ from typing import Protocol
 
 from ..endpoint import GIGABYTE, Endpoint, Kind
 from ..records import Proxy, Standing
-from .rank import SiteRank, earns_turn
+from .rank import Score, SiteRank, earns_turn
 
 # No endpoint should carry over four even shares or a tenth. These three leave a margin under that.
 BEST_SHARE = 0.27  # a shade over a quarter
@@ -85,7 +85,7 @@ class Rings:
     def recorded(self) -> list[Proxy]:
         return [proxy for proxy in self._roster.proxies.values() if proxy in self._recorded]
 
-    def earns_turn(self, proxy: Proxy, rank: SiteRank) -> bool:
+    def earns_turn(self, proxy: Proxy, score: Score, rank: SiteRank) -> bool:
         working, (lowest, highest) = len(self.working), self.prices
         if self.has_unused and proxy.score.pages > self.pages * max(HEAD_START, 1.5 / working):
             return False  # it carried the crawl while few were known, so the newly found take over
@@ -95,7 +95,7 @@ class Rings:
             markup = math.log((proxy.endpoint.price(NOMINAL_SIZE) + floor) / (lowest + floor))
         # On a long list where few work, it takes more than a quarter to keep each under a tenth.
         share = max(BEST_SHARE, min(BEST_SHARE * self.size, FEWEST_BEST) / working)
-        return earns_turn(proxy.score, rank, markup, min(share, 0.9))
+        return earns_turn(score, rank, markup, min(share, 0.9))
 
     def count(self, endpoints: Iterable[Endpoint], change: int) -> None:
         tags, carries = self.kind

@@ -1,4 +1,4 @@
-"""The pace of each site, route and account. Only `paces` and `sharing` write these.
+"""The pace of each site, route and account. Only the modules beside this write them.
 
 A lease may sit in Scrapy's queue for long. A gate therefore lends one turn at a time, and times the
 next from the moment that this one departs.
@@ -9,10 +9,13 @@ from __future__ import annotations
 import math
 from collections import deque
 
+from .crowding import Crowding
+from .leading import Lead, Usage
 from .learning import LearnedRate
 from .quota import Allowance, SharedCounter
 
 RECENT = 48  # successes, from which the rate achieved is taken
+MAX_ADDRESSES = 1024  # whose use a site remembers
 POLL = 0.05  # the soonest that a gate whose turn is lent is looked at again
 
 
@@ -56,12 +59,45 @@ class AccountPace:
 
 
 class SitePace(AccountPace):
-    __slots__ = ("counter", "prune_at", "routes", "slot_bound", "spread")
+    __slots__ = (
+        "best_share",
+        "counter",
+        "crowding",
+        "lead",
+        "prune_at",
+        "routes",
+        "slot_bound",
+        "spread",
+        "usage",
+    )
 
     def __init__(self) -> None:
         super().__init__()
         self.routes: dict[str, Gate] = {}
         self.prune_at = 64
-        self.spread = 1  # the number of routes that share the learned rate
+        self.usage: dict[str, Usage] = {}  # by address, the latest last
+        self.spread = 1.0  # the number of full shares in the learned rate
+        self.best_share = 1.0
+        self.lead = Lead()
+        self.crowding = Crowding()
         self.counter: SharedCounter | None = None
         self.slot_bound = 0
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.rate or self.lead.rate)
+
+    def usage_of(self, address: str, now: float) -> Usage:
+        usage = self.usage.pop(address) if address in self.usage else Usage(address, now)
+        self.usage[address] = usage
+        if len(self.usage) > MAX_ADDRESSES:
+            del self.usage[next(iter(self.usage))]
+        return usage
+
+    def respread(self) -> None:
+        """Divide the learned rate among the addresses that have been served lately."""
+        addresses = {address for _, address in self.recent}
+        shares = [self.usage[each].share for each in addresses if each in self.usage] or [1.0]
+        self.best_share = max(shares)
+        spread = sum(shares) / self.best_share
+        self.spread = spread if len(self.recent) == RECENT else max(spread, self.spread)

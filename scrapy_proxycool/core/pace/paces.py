@@ -1,20 +1,18 @@
-"""The earliest start for each site, route and account, and what each answer teaches of it."""
+"""The earliest start for each site, route and account."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter, defaultdict
 
-from ..events import PaceLearned, PoolEvent, SlotBound
-from ..outcome import Outcome, Quota, Sign
+from ..events import PoolEvent, SlotBound
 from ..page import Lease
 from ..policy import Policy
 from ..records import Proxy, Site
-from .gates import POLL, RECENT, AccountPace, Gate
-from .learning import LearnedRate
-from .quota import Allowance, SharedCounter
+from .crowding import Crowd
+from .gates import POLL, AccountPace, Gate
 
 ROUTE_SLACK = 0.9  # or the routes' gates, and not the site's, would set the pace
-PAUSE_TURNS = 3  # without a success, which make a pause
 FREE_MISSES = 50  # failures in a row, beyond which a site is asked ever more slowly
 SLOT_BOUND_AFTER = 20
 
@@ -23,6 +21,10 @@ class Paces:
     def __init__(self, events: list[PoolEvent]) -> None:
         self._events = events
         self.cuts = 0  # a lease issued before the latest must be looked at again
+        # For the limits of a `sites` entry, which hold over all its hosts. By entry and address.
+        self.entry_gates: defaultdict[tuple[str, str], Gate] = defaultdict(Gate)
+        self.entries: set[str] = set()
+        self._entry_use: Counter[tuple[str, str]] = Counter()
 
     # The earliest start
 
@@ -30,16 +32,27 @@ class Paces:
         return site.pace.gate.ready_at(self._site_gap(site, policy), site.in_flight, now)
 
     def route_ready_at(self, site: Site, proxy: Proxy, policy: Policy, now: float) -> float:
-        ready = -math.inf
+        pace, address, ready = site.pace, proxy.address, -math.inf
         if proxy.pace:
             ready = proxy.pace.gate.ready_at(self._account_gap(proxy), 0, now)
-        if site.pace.routes or policy.route_concurrency:
-            in_use = site.in_use.get(proxy.label, 0)
-            share = max(1, policy.route_concurrency // site.pace.workers)
-            if policy.route_concurrency and in_use >= share:
+        in_use = site.in_use.get(address, 0)
+        if policy.route_concurrency:
+            scope = policy.entries.get("route_concurrency")
+            stated = self._entry_use[scope, address] if scope else in_use
+            if stated >= max(1, policy.route_concurrency // pace.workers):
                 return math.inf
-            if gate := site.pace.routes.get(proxy.label):
-                ready = max(ready, gate.ready_at(self._route_gap(site, proxy, policy), in_use, now))
+        if in_use >= (pace.crowding.most_at_once or math.inf) and not proxy.endpoint.rotating:
+            return math.inf
+        for scope in policy.entries.values():
+            if gate := self.entry_gates.get((scope, address)):
+                gap = self._stated_gap(site, proxy, policy) * (
+                    scope == policy.entries.get("route_delay")
+                )
+                ready = max(ready, gate.ready_at(gap, 0, now))
+        if pace.routes and (gate := pace.routes.get(address)):
+            ready = max(ready, gate.ready_at(self._route_gap(site, proxy, policy), in_use, now))
+        if pace.lead.rate and (usage := pace.usage.get(address)):
+            ready = max(ready, pace.lead.ready_at(usage, pace.workers))
         return ready
 
     def _site_gap(self, site: Site, policy: Policy) -> float:
@@ -49,13 +62,20 @@ class Paces:
             return max(gap, policy.cooldown * min(misses / (2 * FREE_MISSES), 1.0))
         return gap
 
-    def _route_gap(self, site: Site, proxy: Proxy, policy: Policy) -> float:
-        pace, owner = site.pace, site.owners.get(proxy.label)
+    def _stated_gap(self, site: Site, proxy: Proxy, policy: Policy) -> float:
+        owner = site.owners.get(proxy.address)
         # Other workers' sessions keep off a route that one of ours has to itself.
-        gap = policy.route_delay * (1 if owner and not owner.is_foreign else pace.workers)
-        if (rate := pace.rate) and not proxy.endpoint.rotating:
-            gap = max(gap, ROUTE_SLACK * pace.spread / rate)
-        return gap
+        return policy.route_delay * (1 if owner and not owner.is_foreign else site.pace.workers)
+
+    def _route_gap(self, site: Site, proxy: Proxy, policy: Policy) -> float:
+        pace, gap = site.pace, self._stated_gap(site, proxy, policy)
+        if proxy.endpoint.rotating:
+            return gap
+        if rate := pace.rate:
+            usage = pace.usage.get(proxy.address)
+            share = usage.share / pace.best_share if usage else 1.0
+            gap = max(gap, ROUTE_SLACK * pace.spread / rate / min(share, 1.0))
+        return max(gap, POLL) if pace.lead.rate else gap
 
     def _account_gap(self, proxy: Proxy) -> float:
         assert proxy.pace
@@ -66,11 +86,17 @@ class Paces:
 
     def lend(self, lease: Lease, now: float) -> None:
         site, proxy, policy = lease.site, lease.proxy, lease.page.policy
-        lease.pace_cuts = self.cuts
+        lease.pace_cuts, lease.entries = self.cuts, policy.entries
+        self.entries.update(policy.entries.values())
         if site.pace.learned or site.is_failing:
             lease.gates += (site.pace.gate,) if self._site_gap(site, policy) else ()
-        if policy.route_delay or (site.pace.rate and not proxy.endpoint.rotating):
-            lease.gates += (self._route_gate(lease, now),)
+        is_paced = site.pace.is_limited and not proxy.endpoint.rotating
+        if policy.route_delay or is_paced:
+            lease.gates += (self.route_gate(lease, now),)
+        if policy.route_delay and (scope := policy.entries.get("route_delay")):
+            lease.gates += (self.entry_gates[scope, proxy.address],)
+        if scope := policy.entries.get("route_concurrency"):
+            self._entry_use[scope, proxy.address] += 1
         if proxy.endpoint.max_rate or (proxy.pace and proxy.pace.rate):
             proxy.pace = proxy.pace or AccountPace()
             lease.gates += (proxy.pace.gate,)
@@ -78,157 +104,40 @@ class Paces:
             gate.is_lent = True
 
     def depart(self, lease: Lease, now: float) -> None:
-        for gate in lease.gates:
-            gate.last = now
-        self.give_back(lease)
-        pace = lease.site.pace
-        if pace.slot_bound < SLOT_BOUND_AFTER:
+        pace, address = lease.site.pace, lease.proxy.address
+        if not lease.endpoint.rotating:
+            usage = lease.usage = pace.usage_of(address, now)
+            lease.crowd = Crowd(usage.last, usage.out)
+            usage.last, usage.out = now, usage.out + 1
+            pace.lead.count(usage)
+        if lease.gates and pace.slot_bound < SLOT_BOUND_AFTER:
             queued = now - lease.issued > 2 * POLL
             pace.slot_bound = pace.slot_bound + 1 if queued else max(0, pace.slot_bound - 1)
             if pace.slot_bound == SLOT_BOUND_AFTER:
                 self._events.append(SlotBound(lease.site.site))
+        for gate in lease.gates:
+            gate.last, gate.is_lent = now, False
+        lease.gates = ()
 
-    def give_back(self, lease: Lease) -> None:
+    def take_back(self, lease: Lease) -> None:
         for gate in lease.gates:
             gate.is_lent = False
         lease.gates = ()
+        if lease.usage:
+            lease.usage.out -= 1
+        if scope := lease.entries.get("route_concurrency"):
+            self._entry_use[scope, lease.proxy.address] -= 1
 
-    def _route_gate(self, lease: Lease, now: float) -> Gate:
+    def route_gate(self, lease: Lease, now: float) -> Gate:
         pace = lease.site.pace
-        if (gate := pace.routes.get(lease.proxy.label)) is None:
+        if (gate := pace.routes.get(lease.proxy.address)) is None:
             if len(pace.routes) >= pace.prune_at:
                 gap = self._route_gap(lease.site, lease.proxy, lease.page.policy)
                 pace.routes = {
-                    label: each
-                    for label, each in pace.routes.items()
-                    if each.ready_at(gap, 0, now) > now or label in lease.site.in_use
+                    address: each
+                    for address, each in pace.routes.items()
+                    if each.ready_at(gap, 0, now) > now or address in lease.site.in_use
                 }
                 pace.prune_at = 2 * len(pace.routes) + 64
-            gate = pace.routes[lease.proxy.label] = Gate()
+            gate = pace.routes[lease.proxy.address] = Gate()
         return gate
-
-    # Learning
-
-    def accepted(self, lease: Lease, now: float) -> None:
-        site, proxy = lease.site, lease.proxy
-        proxy.throttled_at = None
-        for pace, key in ((site.pace, site.key), (proxy.pace, proxy.key)):
-            if pace is None:
-                continue
-            if lease.probed and self._ends_a_pause(lease, pace):  # which says nothing of the rate
-                pace.recent.clear()
-                if pace.learned:
-                    pace.learned.resume(now)
-            pace.recent.append((lease.started, proxy.label))
-            if pace.learned:
-                was_paced = pace.learned.rate
-                # With routes cooling, a low rate does not show that the pace has stopped binding.
-                achieved = math.inf if site.closed_routes else pace.achieved(now)
-                pace.learned.accepted(lease.serial, achieved)
-                if was_paced and not pace.learned.rate:
-                    self._events.append(PaceLearned(key, None))
-        gate = site.pace.routes.get(proxy.label) if site.pace.routes else None
-        if gate and lease.serial > gate.first_refusal:
-            gate.refusals = 0
-
-    def _ends_a_pause(self, probe: Lease, pace: AccountPace) -> bool:
-        """Most probes are of one endpoint or route, while the others have kept the traffic up."""
-        if probe.site.in_flight > 1:
-            return False
-        idle = probe.started - pace.recent[-1][0] if pace.recent else math.inf
-        usual = max(probe.page.policy.cooldown, PAUSE_TURNS / (pace.rate or math.inf))
-        return idle >= usual or probe.site in probe.probed
-
-    def refused(self, lease: Lease, outcome: Outcome, latest_serial: int, now: float) -> bool:
-        """Learn from a refusal. Returns whether our own speed explains it."""
-        site, proxy, page = lease.site, lease.proxy, lease.page
-        pace: AccountPace
-        if not page.policy.learn_pace:
-            return False
-        if outcome.sign is Sign.PROXY_BUSY:
-            pace, key = proxy.pace or AccountPace(), proxy.key
-            proxy.pace = pace
-        elif outcome.sign is Sign.THROTTLED and self._is_telling(lease):
-            pace, key = site.pace, site.key
-        else:
-            for each in (site.pace, proxy.pace):
-                if each and each.learned:
-                    each.learned.missed()
-            return False
-        learned = pace.learned = pace.learned or LearnedRate()
-        if lease.probed and pace is site.pace and not outcome.retry_after:
-            if learned.penalised(latest_serial, now):
-                self.cuts += 1
-                self._events.append(PaceLearned(key, learned.rate))
-            return False
-        if pace is site.pace:
-            # A second refusal in a row, of the route or of the page, says nothing new of the rate.
-            again = not proxy.endpoint.rotating and self._count_refusal(lease, now) > 1
-            if again or page.count(Sign.THROTTLED) > 1:
-                return learned.explains(lease.serial)
-        if learned.explains(lease.serial):
-            return True
-
-        before, wait = learned.rate, min(outcome.retry_after or 0, page.policy.max_retry_after)
-        if wait > page.policy.cooldown or (wait and learned.has_windows):
-            learned.told_to_wait(latest_serial, now, wait)
-            explained = True
-        else:
-            achieved = pace.achieved(now) if before else self._sending(lease, pace, now)
-            explained = learned.refused(latest_serial, achieved, now)
-        if learned.rate != before:
-            self.cuts += 1
-            self._events.append(PaceLearned(key, learned.rate))
-            if not learned.rate:
-                pace.recent.clear()
-            elif pace is site.pace:
-                self._spread(lease, now, is_new=not before)
-        return explained
-
-    def _is_telling(self, lease: Lease) -> bool:
-        """A route that has never served may be banned, and a 429 at every site is the proxy's."""
-        site, proxy = lease.site, lease.proxy
-        before, proxy.throttled_at = proxy.throttled_at, site.site
-        if before not in (None, site.site) and not proxy.endpoint.rotating:
-            return False
-        is_first_try = site.pace.rate is not None and proxy.label not in site.routes
-        return proxy.endpoint.rotating or is_first_try or site.has_served_through(proxy)
-
-    def _count_refusal(self, lease: Lease, now: float) -> int:
-        gate = self._route_gate(lease, now)
-        if not gate.refusals:
-            gate.first_refusal = lease.serial
-        gate.refusals += 1
-        return gate.refusals
-
-    def _sending(self, lease: Lease, pace: AccountPace, now: float) -> float:
-        """The rate of the latest requests that were not refused, those still out included."""
-        out = lease.site.in_flight if pace is lease.site.pace else lease.proxy.in_flight
-        median = lease.site.latencies[lease.page.renders].median or 1.0
-        span = max(now - pace.recent[0][0], median) if pace.recent else median
-        return min((len(pace.recent) + out + 1) / span, (out + 1) / median)
-
-    def _spread(self, lease: Lease, now: float, *, is_new: bool) -> None:
-        pace = lease.site.pace
-        labels = dict.fromkeys(label for _, label in pace.recent)
-        pace.spread = max(len(labels), 1 if len(pace.recent) == RECENT else pace.spread)
-        if is_new:  # any of them may have been used just now
-            for label in (*labels, *lease.site.in_use):
-                gate = pace.routes.setdefault(label, Gate())
-                gate.last = now
-        pace.gate.last = now
-
-    def read_quota(self, lease: Lease, quota: Quota, now: float) -> None:
-        policy, pace = lease.page.policy, lease.site.pace
-        if not policy.learn_pace:
-            return
-        until = now + min(quota.reset, policy.max_retry_after)
-        pace.counter = pace.counter or SharedCounter()
-        gates = [] if lease.endpoint.rotating else [self._route_gate(lease, now)]
-        if pace.counter.is_shared(quota.remaining, until, lease.exit):
-            gates.append(pace.gate)
-        else:
-            pace.gate.allowance = None
-        for gate in gates:
-            gate.allowance = gate.allowance or Allowance()
-            gate.allowance.update(quota, until, lease.serial)

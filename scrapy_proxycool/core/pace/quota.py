@@ -8,7 +8,6 @@ from ..outcome import Quota
 
 SAME_WINDOW = 1.5  # seconds; resets are given in whole ones
 READINGS = 16
-CONVINCING = 3
 
 
 class Allowance:
@@ -38,13 +37,17 @@ class SharedCounter:
     __slots__ = ("_is_per_address", "_readings")
 
     def __init__(self) -> None:
-        self._readings: list[tuple[int, float, object]] = []
+        self._readings: list[tuple[int, float, object, str]] = []
         self._is_per_address = False
 
-    def is_shared(self, remaining: int, until: float, address: object) -> bool:
+    def is_shared(
+        self, remaining: int, until: float, address: object, proxy: str, witnesses: int
+    ) -> bool:
+        """What one proxy could have written says nothing of the others, so several must agree."""
+        alike = [each for each in self._readings if abs(until - each[1]) < SAME_WINDOW]
         self._is_per_address |= remaining > 0 and any(
-            count == remaining and abs(until - then) < SAME_WINDOW and other != address
-            for count, then, other in self._readings
+            count == remaining and other != address for count, _, other, _ in alike
         )
-        self._readings = [*self._readings[1 - READINGS :], (remaining, until, address)]
-        return not self._is_per_address and len(self._readings) >= CONVINCING
+        self._readings = [*self._readings[1 - READINGS :], (remaining, until, address, proxy)]
+        is_agreed = len(alike) > 1 and len({proxy, *(each[3] for each in alike)}) >= witnesses
+        return is_agreed and not self._is_per_address

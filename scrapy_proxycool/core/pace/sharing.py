@@ -17,6 +17,7 @@ from ..records import Breaker
 from ..sessions import Sessions
 from ..states import Key
 from .gates import AccountPace, Gate
+from .leading import BEHIND
 from .learning import LearnedRate
 from .paces import Paces
 
@@ -51,14 +52,28 @@ class Sharing:
     # Stated limits
 
     def limits(self, lease: Lease) -> list[Limit]:
-        policy, label, site = lease.page.policy, lease.proxy.label, lease.site.site
+        policy, label, site = lease.page.policy, lease.proxy.address, lease.site.site
         limits = []
         if policy.route_delay:
-            limits.append(Limit(Rule.ROUTE_DELAY, label, site, gap=policy.route_delay))
+            limits.append(
+                Limit(
+                    Rule.ROUTE_DELAY,
+                    label,
+                    policy.entries.get("route_delay", site),
+                    gap=policy.route_delay,
+                )
+            )
         if rate := lease.endpoint.max_rate:
-            limits.append(Limit(Rule.MAX_RATE, label, None, gap=1 / rate))
+            limits.append(Limit(Rule.MAX_RATE, lease.proxy.label, None, gap=1 / rate))
         if policy.route_concurrency:
-            limits.append(Limit(Rule.ROUTE_CONCURRENCY, label, site, policy.route_concurrency))
+            limits.append(
+                Limit(
+                    Rule.ROUTE_CONCURRENCY,
+                    label,
+                    policy.entries.get("route_concurrency", site),
+                    policy.route_concurrency,
+                )
+            )
         if lease.session and lease.site.owners.get(label) is lease.session:
             limits.append(Limit(Rule.SESSION_EXCLUSIVE, label, site))
         return limits
@@ -99,11 +114,15 @@ class Sharing:
         elif gate := self._gate(limit):
             gate.closed_until = -math.inf
         self._stir(site)
+        if proxy := self._breakers.proxies.get(limit.label):  # for the other hosts of an entry
+            self._stir(proxy)
 
     def _turns(self, limits: list[Limit]) -> list[Gate]:
         return [gate for limit in limits if limit.gap and (gate := self._gate(limit))]
 
     def _gate(self, limit: Limit) -> Gate | None:
+        if limit.site in self._paces.entries:
+            return self._paces.entry_gates[limit.site or "", limit.label]
         if limit.site is not None:
             return self._breakers.site(limit.site).pace.routes.setdefault(limit.label, Gate())
         proxy = self._breakers.proxies.get(limit.label)
@@ -115,7 +134,7 @@ class Sharing:
         """Where the lease draws on a share, and the seconds until it could do so again."""
         policy, site, account = lease.page.policy, lease.site.pace, lease.proxy.pace
         scopes = {}
-        if policy.route_delay or policy.route_concurrency or site.rate:
+        if policy.route_delay or policy.route_concurrency or site.rate or site.lead.rate:
             learned = 1 / (site.rate or math.inf)
             scopes[lease.site.key] = max(policy.route_delay * site.workers, learned)
         if account and (lease.endpoint.max_rate or account.rate):
@@ -152,6 +171,9 @@ class Sharing:
             pace.learned = pace.learned or LearnedRate()
             pace.learned.adopt(rate, self._breakers.serial)
             self._paces.cuts += 1
+
+    def adopt_address_limit(self, site: str, rate: float) -> None:
+        self._breakers.site(site).pace.lead.adopt(rate / BEHIND)
 
     def _find(self, scope: Key) -> tuple[Breaker, AccountPace] | None:
         label, name = scope

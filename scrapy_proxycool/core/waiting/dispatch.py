@@ -11,7 +11,8 @@ from ..choice.wait import Wait
 from ..controls import Controls
 from ..events import Answered, ControlDue, GiveUp, PoolEvent
 from ..evidence import Evidence
-from ..page import Lease, Page, Purpose
+from ..pace.lessons import Lessons
+from ..page import Doubt, Lease, Page, Purpose
 from ..policy import Policy
 from ..records import Breaker, Proxy, Site
 from ..timers import Timers
@@ -32,21 +33,28 @@ class Dispatch:
         timers: Timers,
         events: list[PoolEvent],
         on_dropped: Callable[[Page, float], None],
+        domain_of: Callable[[str], str],
     ) -> None:
         """`on_dropped` hears of each request of the pool's own that cannot be sent."""
         self._events, self._on_dropped = events, on_dropped
         self.room = room = WaitingRoom(timers, self._issue, self._answer)
-        self.breakers = breakers = Breakers(random, timers, events, self._changed, self._forget)
-        self.evidence = Evidence(breakers, events)
+        self.breakers = breakers = Breakers(
+            random, timers, events, self._changed, self._forget, domain_of
+        )
+        self.evidence = Evidence(breakers, events, self._banned)
         self.admission = Admission(
             breakers, self.evidence, capacity, random, timers, events, room.stir
         )
+        self.lessons = Lessons(breakers, self.admission.paces, events)
         self.patience = Patience(
             breakers, room, timers, policy, events, self.admission.rings_of, self._give_up
         )
         self.controls = Controls()
         self.next_expiry: float | None = None  # of a lease
         self._poor_probes = 0
+
+    def _banned(self, doubt: Doubt, now: float) -> None:
+        self.lessons.banned(doubt, now)
 
     def _forget(self, site: Site) -> None:
         self.evidence.forget(site)

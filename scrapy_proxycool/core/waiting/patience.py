@@ -266,7 +266,7 @@ class Patience:
         proxies.sort(key=lambda proxy: (site.servers.get(proxy, 0), proxy.answered), reverse=True)
         found: list[Breaker] = [site]
         for proxy in proxies[: 4 * self._policy.failure_threshold]:
-            found += [proxy, *filter(None, [site.routes.get(proxy.label)])]
+            found += [proxy, *filter(None, [site.routes.get(proxy.address)])]
         # A failure within the shortest pause will do as the last probe.
         return [each for each in found if each.earliest_probe <= now]
 

@@ -1,0 +1,222 @@
+"""What each answer teaches of a site's or an account's limits."""
+
+from __future__ import annotations
+
+import math
+
+from ..breakers import Breakers
+from ..events import AddressLimit, PaceLearned, PoolEvent
+from ..outcome import Quota, Sign
+from ..page import Doubt, Lease
+from .crowding import Crowd
+from .gates import RECENT, AccountPace, Gate
+from .leading import BEHIND
+from .learning import LearnedRate
+from .paces import Paces
+from .quota import Allowance, SharedCounter
+
+HANDICAP = 0.7  # of an address's share, for each refusal
+
+
+class Lessons:
+    def __init__(self, breakers: Breakers, paces: Paces, events: list[PoolEvent]) -> None:
+        self._breakers, self._paces, self._events = breakers, paces, events
+
+    # Answers
+
+    def accepted(self, lease: Lease, now: float) -> None:
+        site, proxy = lease.site, lease.proxy
+        proxy.throttled_at = None
+        site.pace.crowding.served(lease.started - lease.crowd.previous, lease.crowd.others)
+        if (usage := lease.usage) and usage.share < 1:
+            usage.share = min(1.0, usage.share * (1 + (1 - HANDICAP) / RECENT * 4))
+            site.pace.respread()
+        if lease.probed and site.pace.lead.returned(proxy.address, now):
+            self._announce(lease)
+        for pace, key in ((site.pace, site.key), (proxy.pace, proxy.key)):
+            if pace is None:
+                continue
+            if lease.probed and not site.in_flight:  # a pause says nothing of the rate
+                pace.recent.clear()
+                if pace.learned:
+                    pace.learned.resume()
+            pace.recent.append((lease.started, proxy.address))
+            if pace.learned:
+                was_paced = pace.learned.rate
+                # With routes cooling, a low rate does not show that the pace has stopped binding.
+                achieved = math.inf if site.closed_routes else pace.achieved(now)
+                pace.learned.accepted(lease.serial, achieved)
+                if was_paced and not pace.learned.rate:
+                    self._events.append(PaceLearned(key, None))
+        gate = site.pace.routes.get(proxy.address) if site.pace.routes else None
+        if gate and lease.serial > gate.first_refusal:
+            gate.refusals = 0
+
+    def read_quota(self, lease: Lease, quota: Quota, now: float) -> None:
+        policy, pace = lease.page.policy, lease.site.pace
+        if not policy.learn_pace:
+            return
+        until = now + min(quota.reset, policy.max_retry_after)
+        pace.counter = pace.counter or SharedCounter()
+        gates = [] if lease.endpoint.rotating else [self._paces.route_gate(lease, now)]
+        witnesses = min(policy.failure_threshold, lease.rings.size)
+        reading = quota.remaining, now + quota.reset, lease.exit, lease.proxy.label
+        if pace.counter.is_shared(*reading, witnesses):
+            gates.append(pace.gate)
+        else:
+            pace.gate.allowance = None
+        for gate in gates:
+            gate.allowance = gate.allowance or Allowance()
+            gate.allowance.update(quota, until, lease.serial)
+
+    # Refusals
+
+    def uncount(self, lease: Lease) -> None:
+        """A request that was refused has used up nothing, and stood in nobody's way."""
+        if (usage := lease.usage) is None:
+            return
+        usage.count = max(usage.count - 1, 0)
+        if usage.last == lease.started:
+            usage.last = lease.crowd.previous
+        for other in self._breakers.leases:
+            if other.usage is usage and other.serial > lease.serial:
+                previous, others = other.crowd
+                previous = lease.crowd.previous if previous == lease.started else previous
+                other.crowd = Crowd(previous, max(others - 1, 0))
+
+    def refused(self, doubt: Doubt, now: float) -> bool:
+        """Learn from a refusal. Returns whether our own speed explains it."""
+        lease, outcome = doubt.lease, doubt.outcome
+        site, proxy, page = lease.site, lease.proxy, lease.page
+        if not page.policy.learn_pace:
+            return False
+        if outcome.sign is Sign.PROXY_BUSY:
+            proxy.pace = proxy.pace or AccountPace()
+            return self._slow_down(doubt, proxy.pace, now)
+        is_limit = outcome.sign is Sign.THROTTLED or doubt.kind in site.pace.crowding.kinds
+        if not (is_limit and self._is_telling(lease)):
+            return False
+        if self._is_one_too_many(lease):
+            return True
+        learned = site.pace.learned = site.pace.learned or LearnedRate()
+        if lease.probed and not outcome.retry_after:
+            if learned.penalised(self._breakers.serial):
+                self._changed(lease, site.pace)
+            return False
+        # A second refusal of the page says nothing new of the rate, nor does one of a weak address.
+        is_again = sum(each.kind == doubt.kind for each in page.doubts) > 1
+        if is_again or self._is_the_addresses(lease, now):
+            return learned.explains(lease.serial)
+        return self._slow_down(doubt, site.pace, now)
+
+    def _is_telling(self, lease: Lease) -> bool:
+        """A route that has never served may be banned, and a 429 at every site is the proxy's."""
+        site, proxy = lease.site, lease.proxy
+        before, proxy.throttled_at = proxy.throttled_at, site.site
+        if before not in (None, site.site) and not proxy.endpoint.rotating:
+            return False
+        is_first_try = site.pace.rate is not None and proxy.address not in site.routes
+        return proxy.endpoint.rotating or is_first_try or site.has_served_through(proxy)
+
+    def _is_one_too_many(self, lease: Lease) -> bool:
+        pace = lease.site.pace
+        was_known = pace.crowding.most_at_once
+        if not pace.crowding.is_one_too_many(lease.crowd.others):
+            return False
+        if not was_known:
+            self._announce(lease)
+            if pace.rate:  # it was learned from the same refusals
+                pace.learned = None
+                self._changed(lease, pace)
+        return True
+
+    def _is_the_addresses(self, lease: Lease, now: float) -> bool:
+        """Lower its share. Returns whether it was refused for less than others are served."""
+        pace, usage = lease.site.pace, lease.usage
+        if usage is None:
+            return False
+        gate = self._paces.route_gate(lease, now)
+        gate.first_refusal = gate.first_refusal if gate.refusals else lease.serial
+        gate.refusals += 1
+        is_weak = usage.share < HANDICAP * pace.best_share
+        usage.share = max(usage.share * HANDICAP, pace.best_share / RECENT)
+        pace.respread()
+        return is_weak or gate.refusals > 1
+
+    def _slow_down(self, doubt: Doubt, pace: AccountPace, now: float) -> bool:
+        lease, policy, serial = doubt.lease, doubt.lease.page.policy, self._breakers.serial
+        learned = pace.learned = pace.learned or LearnedRate()
+        if learned.explains(lease.serial):
+            return True
+        before, wait = learned.rate, min(doubt.outcome.retry_after or 0, policy.max_retry_after)
+        if wait > policy.cooldown or (wait and learned.has_windows):
+            learned.told_to_wait(serial, now, wait)
+            explained = True
+        else:
+            achieved = pace.achieved(now) if before else self._sending(lease, pace, now)
+            explained = learned.refused(serial, achieved, now)
+        if learned.rate != before:
+            if not learned.rate:
+                pace.recent.clear()
+            elif pace is lease.site.pace:
+                self._hold_routes(lease, now, is_new=not before)
+            self._changed(lease, pace)
+        return explained
+
+    def _sending(self, lease: Lease, pace: AccountPace, now: float) -> float:
+        """The rate of the latest requests that were not refused, those still out included."""
+        out = lease.site.in_flight if pace is lease.site.pace else lease.proxy.in_flight
+        median = lease.site.latencies[lease.page.renders].median or 1.0
+        span = max(now - pace.recent[0][0], median) if pace.recent else median
+        return min((len(pace.recent) + out + 1) / span, (out + 1) / median)
+
+    def _hold_routes(self, lease: Lease, now: float, *, is_new: bool) -> None:
+        pace = lease.site.pace
+        pace.respread()
+        if is_new:  # any of them may have been used just now
+            for address in (*(each for _, each in pace.recent), *lease.site.in_use):
+                pace.routes.setdefault(address, Gate()).last = now
+        pace.gate.last = now
+
+    def _changed(self, lease: Lease, pace: AccountPace) -> None:
+        self._paces.cuts += 1
+        is_sites = pace is lease.site.pace
+        key, addresses = (
+            (lease.site.key, lease.site.pace.spread) if is_sites else (lease.proxy.key, 1)
+        )
+        self._events.append(PaceLearned(key, pace.rate, addresses))
+
+    # Verdicts
+
+    def overturned(self, doubt: Doubt, now: float) -> None:
+        """A good page was refused, in a way that does not say why."""
+        lease, pace = doubt.lease, doubt.lease.site.pace
+        if not (lease.page.policy.learn_pace and lease.usage) or lease.probed:
+            return
+        if pace.lead.rate and lease.usage is pace.lead.leader and doubt.kind == pace.lead.kind:
+            self.banned(doubt, now)  # at this pace its run would take too long to come
+        is_read = doubt.outcome.sign is Sign.THROTTLED or doubt.kind in pace.crowding.kinds
+        if not (is_read or self._is_one_too_many(lease)):
+            pace.crowding.overturned(doubt.kind, lease.started - lease.crowd.previous)
+
+    def banned(self, doubt: Doubt, now: float) -> None:
+        """Its route or its endpoint has cooled."""
+        lease, pace = doubt.lease, doubt.lease.site.pace
+        if not (lease.page.policy.learn_pace and lease.usage):
+            return
+        outcome = doubt.outcome
+        is_telling = outcome.may_be_ban and not (lease.site.is_failing or outcome.retry_after)
+        before = pace.lead.rate
+        pace.lead.banned(
+            lease.usage, [*pace.usage.values()], doubt.kind if is_telling else None, now
+        )
+        if pace.lead.rate != before:
+            self._announce(lease)
+
+    def _announce(self, lease: Lease) -> None:
+        self._paces.cuts += 1
+        pace = lease.site.pace
+        rate = pace.lead.rate and BEHIND * pace.lead.rate
+        self._events.append(
+            AddressLimit(lease.site.site, rate, pace.crowding.most_at_once, pace.lead.bans)
+        )
