@@ -110,9 +110,16 @@ def _weight(page: Page, case: Case) -> float:
     if doubts and doubts[-1].outcome.is_reported:  # and so were the like answers before it
         failures = [doubts[-1]] * len(doubts)
     else:
-        failures = [each for each in doubts if not each.is_answer]
+        failures = [each for each in doubts if not (each.is_answer or _was_too_fast(each))]
     earlier = sum(each.charged for each in page.earlier) / page.policy.max_attempts
     return round(earlier + sum(1 / witnesses_needed(each, page, case) for each in failures), 6)
+
+
+def _was_too_fast(doubt: Doubt) -> bool:
+    """By what has been learned since."""
+    pace = doubt.lease.site.pace
+    is_limit = doubt.kind in pace.crowding.kinds
+    return is_limit and pace.learned is not None and pace.learned.explains(doubt.lease.serial)
 
 
 def awaits_exits_until(page: Page) -> float:

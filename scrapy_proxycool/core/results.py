@@ -119,7 +119,7 @@ class Results:
                 self._admission.sessions.retract(lease.session, lease)
             self._evidence.retract(lease)
         elif self._evidence.is_damning(doubt):
-            self._lessons.uncount(lease)
+            self._lessons.uncount(doubt)
             is_excused = self._is_too_fast(doubt, now) and not (outcome.retry_after or lease.probed)
         if outcome.sign is Sign.OVERDUE:
             note_cut(lease)

@@ -79,7 +79,9 @@ class Picker:
                 self._avoid |= {each.address for each in self._case.runs}
             if site.is_in_doubt:
                 self._probes = Standing.RETURNING  # since its best routes have cooled
-            proxy = None if site.pace.is_limited else self._latest_server()
+            # If it keeps failing, that may be for following too closely on other requests.
+            needs_rest = len(page.doubts) > page.policy.failure_threshold
+            proxy = None if site.pace.is_limited else self._latest_server(oldest=needs_rest)
         else:
             proxy = self._to_vouch_for() if self._case.awaited else None
             if proxy is None and self._may_probe and budget:
@@ -239,15 +241,17 @@ class Picker:
         """The address that should meet a limit first, if it has fallen behind its lead."""
         pace, most = self._site.pace, max(MOST_SHARES / self._rings.size, MOST_SHARE)
         lead = pace.lead
-        if not (lead.leader and lead.is_due(most) and self._page.policy.learn_pace):
+        if lead.leader is None or not self._page.policy.learn_pace or (pace.rate and not lead.rate):
             return None
         proxy = self._breakers.proxies.get(lead.leader.address)
-        if proxy is None or not self._is_working(proxy) or (pace.rate and not lead.rate):
+        if proxy is None or not self._is_working(proxy):
             return None
-        is_sound = proxy not in self._case.runs and is_among_best(
-            self._score(proxy), self._site.rank
-        )
-        return proxy if (is_sound or lead.bans) and self._suits(proxy) else None
+        if lead.leader.refused:  # whether that is a ban must be known before the others catch up
+            is_due = not lead.leader.out
+        else:
+            is_sound = lead.bans or is_among_best(self._score(proxy), self._site.rank)
+            is_due = bool(is_sound) and lead.is_due(most)
+        return proxy if is_due and self._suits(proxy) else None
 
     def _latest_server(self, *, oldest: bool = False) -> Proxy | None:
         servers = self._site.servers

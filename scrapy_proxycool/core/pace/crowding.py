@@ -54,8 +54,8 @@ class Crowding:
             self.most_at_once, self._since_raised = self._peak, 0
         return self.most_at_once is not None
 
-    def overturned(self, kind: Hashable, gap: float) -> None:
-        """A good page was refused. Enough of those, close behind others, teach their kind."""
+    def relented(self, kind: Hashable, gap: float) -> None:
+        """A route is served after a refusal. Enough that came close behind teach their kind."""
         scores = self._scores = self._scores or {}
         score = scores.pop(kind, 0.0) + (1 if gap < self._gap else -AGAINST)
         if score >= CONVINCING:

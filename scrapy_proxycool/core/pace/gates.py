@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Iterable
 
 from .crowding import Crowding
 from .leading import Lead, Usage
@@ -94,9 +95,9 @@ class SitePace(AccountPace):
             del self.usage[next(iter(self.usage))]
         return usage
 
-    def respread(self) -> None:
-        """Divide the learned rate among the addresses that have been served lately."""
-        addresses = {address for _, address in self.recent}
+    def respread(self, resting: Iterable[str]) -> None:
+        """Divide the learned rate among the addresses that have been served lately, or rest."""
+        addresses = {address for _, address in self.recent}.union(resting)
         shares = [self.usage[each].share for each in addresses if each in self.usage] or [1.0]
         self.best_share = max(shares)
         spread = sum(shares) / self.best_share

@@ -26,6 +26,7 @@ class Usage:
     count: int = 0  # requests that were not refused
     out: int = 0  # that are under way
     last: float = -math.inf  # when the latest of those left
+    refused: tuple[Hashable, float] | None = None  # the first since it was served: kind and gap
     share: float = 1.0  # of what the site allows other addresses
 
 
@@ -49,10 +50,7 @@ class Lead:
         self.kind: Hashable = None  # of the refusal that bans
         self.total = self.bans = 0
         self._runner_up = 0
-        self._count, self._span = (
-            0,
-            0.0,
-        )  # the requests at which a leader was banned, and their time
+        self._count, self._span = 0, 0.0  # a banned leader's requests, and the time that they took
         self._banned: dict[str, float] = {}  # former leaders, and since when
         self._ban = UNKNOWN_BAN
 
@@ -65,14 +63,14 @@ class Lead:
             self.leader = usage if usage.count > leader.count else leader
         elif self.rate:  # at most one address is lost to such tests in the time of one ban
             self.rate *= 1 + (1 - BEHIND) / (self.rate * self._ban)
-        elif BEHIND * usage.count > self._count:
+        elif BEHIND * (usage.count - usage.out) > self._count:
             self._count = 0  # the last leader was banned for some other reason
 
     def is_due(self, most: float) -> bool:
         """Whether the leader should take the next request. `most` is its greatest share."""
         if self.leader is None or self.leader.count + 1 > most * self.total:
             return False
-        is_testing = self._count and self._ban == UNKNOWN_BAN
+        is_testing = self._count and self._ban == UNKNOWN_BAN and self.leader.out <= LEAD
         return bool(is_testing) or self.leader.count + 1 <= LEAD * self._runner_up
 
     def ready_at(self, usage: Usage, workers: int) -> float:
@@ -84,9 +82,10 @@ class Lead:
 
     def banned(self, usage: Usage, others: list[Usage], kind: Hashable, now: float) -> bool:
         """Take an address out of the running. Returns whether that has taught a slower rate."""
-        count, span = usage.count, max(usage.last - usage.since, 1e-3)
+        count, span = usage.count, max(now - usage.since, 1e-3)
         ranked = sorted((each for each in others if each is not usage), key=lambda e: -e.count)
-        has_led = kind is not None and bool(ranked) and count > ranked[0].count > 0
+        served = [each.count - each.out for each in ranked if not each.refused]
+        has_led = kind is not None and count >= max(served, default=0) > 0
         usage.count, usage.since = 0, now
         if usage is self.leader:
             self.leader = ranked[0] if ranked else None

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from .refusals import RefusalNoise
 
-DEEPEST_CUT, LIGHTEST_CUT = 0.5, 0.9
-FIRST_STEP, LARGEST_STEP = 0.001, 0.02  # the rise with each success
+DEEPEST_CUT, LIGHTEST_CUT = 0.5, 0.93
+FIRST_STEP, LARGEST_STEP = 0.0005, 0.01  # the rise with each success
 PATIENCE = 60  # successes, after which the step has doubled: the limit may have lifted
 WARY_PATIENCE = 1000  # near a limit that draws a penalty
 BARREN_ROUNDS = 2  # with no success between, after which slowing down is evidently no use
@@ -21,6 +23,8 @@ class LearnedRate:
         self.rate: float | None = None  # requests a second
         self._cut_serial = 0
         self._accepted = 0  # in the present round
+        self._began = math.inf  # that round
+        self._average: float | None = None  # of the latest long round
         self._barren = 0  # rounds in a row without a success
         self._patience = PATIENCE
         self._before_penalty: float | None = None  # the rate last cut, until a penalty shows
@@ -34,13 +38,13 @@ class LearnedRate:
 
     def adopt(self, rate: float, latest_serial: int) -> None:
         """Start from what a slow stretch, another process or an earlier run has shown."""
-        self.rate, self._accepted = rate, 0
+        self.rate, self._accepted, self._began = rate, 0, math.inf
         self._cut_serial, self._noise.test = latest_serial, None
 
     def scale(self, factor: float) -> None:
         """This process's share of the limit has changed, so its own record no longer applies."""
         if self.rate:
-            self._before_penalty = None
+            self._before_penalty = self._average = None
             self.adopt(self.rate * factor, self._cut_serial)
 
     def explains(self, serial: int) -> bool:
@@ -70,29 +74,35 @@ class LearnedRate:
         self._barren = 0 if self._accepted else self._barren + 1
         if self._barren > BARREN_ROUNDS:
             return False
-        rate = self._before_penalty = self._cut(achieved)
+        rate = self._before_penalty = self._cut(achieved, now)
         self._begin_round(self._noise.end_round(rate, now), latest_serial)
+        self._began = now
         return True
 
-    def _cut(self, achieved: float) -> float:
+    def _cut(self, achieved: float, now: float) -> float:
         if self.rate is None:
             return DEEPEST_CUT * achieved
         rate = min(self.rate, 2 * achieved)
+        if self._accepted > PATIENCE / 2 and now > self._began:  # a burst hides the limit till late
+            self._average = max(self._accepted / (now - self._began), DEEPEST_CUT * rate)
+            return LIGHTEST_CUT * min(self._average, rate)
+        if self._average and rate > LIGHTEST_CUT**4 * self._average:
+            return LIGHTEST_CUT * rate
         # The sooner the refusal, the further off the limit.
-        return rate * min(max(DEEPEST_CUT, self._accepted / (self._accepted + 1)), LIGHTEST_CUT)
+        return rate * min(max(DEEPEST_CUT, self._accepted / (self._accepted + 1)), LIGHTEST_CUT**2)
 
     def penalised(self, latest_serial: int) -> bool:
         """Going over the limit has shut a route out for longer than a pause. False if no news."""
         if (rate := self._before_penalty) is None or self._noise.is_known:
             return False
         self._before_penalty, self._noise = None, RefusalNoise()
-        self._patience = WARY_PATIENCE
-        self._begin_round(LIGHTEST_CUT * rate, latest_serial)
+        self._patience = WARY_PATIENCE if self._average else 2 * PATIENCE
+        self._begin_round(LIGHTEST_CUT ** (2 if self._average else 5) * rate, latest_serial)
         return True
 
     def resume(self) -> None:
         """A pause has ended, which is no part of any round."""
-        self._accepted = 0
+        self._accepted, self._began = 0, math.inf
         self._noise.interrupt()
 
     def told_to_wait(self, latest_serial: int, now: float, seconds: float) -> None:
@@ -106,8 +116,8 @@ class LearnedRate:
 
     def _begin_round(self, rate: float | None, latest_serial: int) -> None:
         self.rate = rate and max(rate, MIN_RATE)
-        self._cut_serial, self._accepted = latest_serial, 0
+        self._cut_serial, self._accepted, self._began = latest_serial, 0, math.inf
 
     def _unpace(self) -> None:
-        self.rate = self._before_penalty = None
+        self.rate = self._before_penalty = self._average = None
         self._patience, self._noise.tally = PATIENCE, None

@@ -8,6 +8,7 @@ from ..breakers import Breakers
 from ..events import AddressLimit, PaceLearned, PoolEvent
 from ..outcome import Quota, Sign
 from ..page import Doubt, Lease
+from ..records import Site
 from .crowding import Crowd
 from .gates import RECENT, AccountPace, Gate
 from .leading import BEHIND
@@ -28,9 +29,12 @@ class Lessons:
         site, proxy = lease.site, lease.proxy
         proxy.throttled_at = None
         site.pace.crowding.served(lease.started - lease.crowd.previous, lease.crowd.others)
-        if (usage := lease.usage) and usage.share < 1:
+        if (usage := lease.usage) and usage.refused:
+            site.pace.crowding.relented(*usage.refused)
+            usage.refused = None
+        if usage and usage.share < 1:
             usage.share = min(1.0, usage.share * (1 + (1 - HANDICAP) / RECENT * 4))
-            site.pace.respread()
+            _respread(site)
         if lease.probed and site.pace.lead.returned(proxy.address, now):
             self._announce(lease)
         for pace, key in ((site.pace, site.key), (proxy.pace, proxy.key)):
@@ -71,10 +75,12 @@ class Lessons:
 
     # Refusals
 
-    def uncount(self, lease: Lease) -> None:
+    def uncount(self, doubt: Doubt) -> None:
         """A request that was refused has used up nothing, and stood in nobody's way."""
+        lease = doubt.lease
         if (usage := lease.usage) is None:
             return
+        usage.refused = usage.refused or (doubt.kind, lease.started - lease.crowd.previous)
         usage.count = max(usage.count - 1, 0)
         if usage.last == lease.started:
             usage.last = lease.crowd.previous
@@ -139,8 +145,9 @@ class Lessons:
         gate.first_refusal = gate.first_refusal if gate.refusals else lease.serial
         gate.refusals += 1
         is_weak = usage.share < HANDICAP * pace.best_share
-        usage.share = max(usage.share * HANDICAP, pace.best_share / RECENT)
-        pace.respread()
+        if gate.refusals == 1:
+            usage.share = max(usage.share * HANDICAP, pace.best_share / RECENT)
+            _respread(lease.site)
         return is_weak or gate.refusals > 1
 
     def _slow_down(self, doubt: Doubt, pace: AccountPace, now: float) -> bool:
@@ -172,7 +179,7 @@ class Lessons:
 
     def _hold_routes(self, lease: Lease, now: float, *, is_new: bool) -> None:
         pace = lease.site.pace
-        pace.respread()
+        _respread(lease.site)
         if is_new:  # any of them may have been used just now
             for address in (*(each for _, each in pace.recent), *lease.site.in_use):
                 pace.routes.setdefault(address, Gate()).last = now
@@ -195,9 +202,8 @@ class Lessons:
             return
         if pace.lead.rate and lease.usage is pace.lead.leader and doubt.kind == pace.lead.kind:
             self.banned(doubt, now)  # at this pace its run would take too long to come
-        is_read = doubt.outcome.sign is Sign.THROTTLED or doubt.kind in pace.crowding.kinds
-        if not (is_read or self._is_one_too_many(lease)):
-            pace.crowding.overturned(doubt.kind, lease.started - lease.crowd.previous)
+        if not (doubt.outcome.sign is Sign.THROTTLED or doubt.kind in pace.crowding.kinds):
+            self._is_one_too_many(lease)
 
     def banned(self, doubt: Doubt, now: float) -> None:
         """Its route or its endpoint has cooled."""
@@ -220,3 +226,8 @@ class Lessons:
         self._events.append(
             AddressLimit(lease.site.site, rate, pace.crowding.most_at_once, pace.lead.bans)
         )
+
+
+def _respread(site: Site) -> None:
+    """A route that cools leaves its share unused, or the others would be pushed over the limit."""
+    site.pace.respread(each for each in site.closed_routes if site.routes[each].has_served)
