@@ -169,6 +169,14 @@ def test_control_goes_only_through_an_endpoint_that_suits_it():
     )
 
 
+def test_page_does_not_wait_for_a_control_that_its_endpoints_cannot_take():
+    bench = Bench([proxy(0, "us"), proxy(1, "de"), proxy(2, "de")], max_attempts=2)
+    bench.crawl(bench.pages(4, tags=["de"]) + bench.pages(3, tags=["us"]), 1)
+    [page] = bench.start(bench.spoil(bench.pages(1, tags=["de"]), BANNED))
+    bench.wait(bench.policy.max_wait)
+    assert page in bench.ends
+
+
 # No harm on healthy proxies
 
 HEALTHY_SITES = {
