@@ -36,6 +36,10 @@ class LearnedRate:
     def has_windows(self) -> bool:
         return self._resumed is not None
 
+    @property
+    def _is_wary(self) -> bool:
+        return self._patience > PATIENCE
+
     def adopt(self, rate: float, latest_serial: int) -> None:
         """Start from what a slow stretch, another process or an earlier run has shown."""
         self.rate, self._accepted, self._began = rate, 0, math.inf
@@ -59,7 +63,7 @@ class LearnedRate:
         if self.rate is None or self._noise.test:
             return
         boldness = (self._accepted / self._patience) ** 2
-        self.rate *= 1 + min(FIRST_STEP * (PATIENCE / self._patience + boldness), LARGEST_STEP)
+        self.rate *= 1 + min(FIRST_STEP * (1 + boldness), LARGEST_STEP) * PATIENCE / self._patience
         if boldness > 1 and self.rate > LIFTED * achieved:
             self._unpace()
 
@@ -75,7 +79,9 @@ class LearnedRate:
         if self._barren > BARREN_ROUNDS:
             return False
         rate = self._before_penalty = self._cut(achieved, now)
-        self._begin_round(self._noise.end_round(rate, now), latest_serial)
+        self._begin_round(
+            rate if self._is_wary else self._noise.end_round(rate, now), latest_serial
+        )
         self._began = now
         return True
 
@@ -84,25 +90,27 @@ class LearnedRate:
             return DEEPEST_CUT * achieved
         rate = min(self.rate, 2 * achieved)
         if self._accepted > PATIENCE / 2 and now > self._began:  # a burst hides the limit till late
-            self._average = max(self._accepted / (now - self._began), DEEPEST_CUT * rate)
+            least = 0.0 if self._is_wary else DEEPEST_CUT * rate  # the crawl may have been idle
+            self._average = max(self._accepted / (now - self._began), least)
             return LIGHTEST_CUT * min(self._average, rate)
         if self._average and rate > LIGHTEST_CUT**4 * self._average:
             return LIGHTEST_CUT * rate
         # The sooner the refusal, the further off the limit.
         return rate * min(max(DEEPEST_CUT, self._accepted / (self._accepted + 1)), LIGHTEST_CUT**2)
 
-    def penalised(self, latest_serial: int) -> bool:
+    def penalised(self, latest_serial: int, now: float) -> bool:
         """Going over the limit has shut a route out for longer than a pause. False if no news."""
         if (rate := self._before_penalty) is None or self._noise.is_known:
             return False
         self._before_penalty, self._noise = None, RefusalNoise()
         self._patience = WARY_PATIENCE if self._average else 2 * PATIENCE
         self._begin_round(LIGHTEST_CUT ** (2 if self._average else 5) * rate, latest_serial)
+        self._began = now
         return True
 
-    def resume(self) -> None:
+    def resume(self, now: float) -> None:
         """A pause has ended, which is no part of any round."""
-        self._accepted, self._began = 0, math.inf
+        self._accepted, self._began = 0, now
         self._noise.interrupt()
 
     def told_to_wait(self, latest_serial: int, now: float, seconds: float) -> None:

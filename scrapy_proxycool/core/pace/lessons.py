@@ -43,7 +43,7 @@ class Lessons:
             if lease.probed and not site.in_flight:  # a pause says nothing of the rate
                 pace.recent.clear()
                 if pace.learned:
-                    pace.learned.resume()
+                    pace.learned.resume(now)
             pace.recent.append((lease.started, proxy.address))
             if pace.learned:
                 was_paced = pace.learned.rate
@@ -106,7 +106,7 @@ class Lessons:
             return True
         learned = site.pace.learned = site.pace.learned or LearnedRate()
         if lease.probed and not outcome.retry_after:
-            if learned.penalised(self._breakers.serial):
+            if learned.penalised(self._breakers.serial, now):
                 self._changed(lease, site.pace)
             return False
         # A second refusal of the page says nothing new of the rate, nor does one of a weak address.
