@@ -96,8 +96,11 @@ class Config:
         self.hooks: object = _setting(settings, "PROXYCOOL_CLASSIFIER", load_hooks)
         self.namespace: str = _setting(settings, "PROXYCOOL_STORE_NAMESPACE", _namespace)
         self.store: str | None = _setting(settings, "PROXYCOOL_STORE", values.path)
-        if self.store is None and settings.get("JOBDIR"):
-            self.store = str(Path(settings["JOBDIR"], STORE_IN_JOBDIR))
+        self.jobdir: str | None = str(settings["JOBDIR"]) if settings.get("JOBDIR") else None
+        # Lost pages belong to the job, even where jobs share a store.
+        self.record = str(Path(self.jobdir, STORE_IN_JOBDIR)) if self.jobdir else self.store
+        if self.store is None:
+            self.store = self.record
 
     def check_components(self, middleware: type) -> None:
         order = component_classes(self._settings, "DOWNLOADER_MIDDLEWARES")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from scrapy.http import Response
 
+from .core.events import Reason
 from .core.outcome import Attempt
 
 
@@ -34,3 +35,11 @@ class CannotCarry(ProxyCoolError):
 
 class SessionLost(ProxyCoolError):
     """The request's session would have to change its exit, and `session_failover` is "fail"."""
+
+
+ERRORS: dict[Reason, type[ProxyCoolError]] = {
+    Reason.ATTEMPTS: AttemptsExhausted,
+    Reason.WAIT: WaitExpired,
+    Reason.CANNOT_CARRY: CannotCarry,
+    Reason.SESSION_LOST: SessionLost,
+}

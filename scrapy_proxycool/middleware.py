@@ -41,7 +41,7 @@ class ProxyCoolMiddleware:
         self.crawler = crawler
         self.runtime = runtime = Runtime(crawler, type(self), clock)
         self._driver, self._retries, self._robots = runtime.driver, runtime.retries, runtime.robots
-        self._pages = runtime.departures.pages
+        self._pages, self._keeping = runtime.departures.pages, runtime.keeping
         self._sent_home: WeakSet[Request] = WeakSet()
 
     @classmethod
@@ -59,6 +59,7 @@ class ProxyCoolMiddleware:
         self, request: Request, spider: Spider | None = None
     ) -> Request | Response | None:
         runtime = self.runtime
+        self._keeping.unfinished.moved_on(request)
         if not runtime.selfcheck.passed:
             await runtime.selfcheck.run()
         if (page := runtime.reader.read(request)) is None:
@@ -90,6 +91,7 @@ class ProxyCoolMiddleware:
     async def process_response(
         self, request: Request, response: Response, spider: Spider | None = None
     ) -> Request | Response:
+        self._keeping.unfinished.moved_on(request)
         page = self._pages.get(request)
         if page is None or page.reading is None:
             self._never_sent(request)
@@ -106,14 +108,17 @@ class ProxyCoolMiddleware:
     async def process_exception(
         self, request: Request, exception: Exception, spider: Spider | None = None
     ) -> Request | None:
+        self._keeping.unfinished.moved_on(request)
         page = self._pages.get(request)
         if page is None or page.reading is None:
+            self._keeping.lost.raised(request, exception)
             self._never_sent(request, exception)
             withdrawn = page and isinstance(exception, LeaseWithdrawn)
             return self._defer(request, page) if page and withdrawn else None
         del self._pages[request]
         await self._await_verdict(request, page)
         if (retry := self._retries.after(request, page, None)) is None:
+            self._keeping.lost.raised(request, exception)
             self._robots.ended(request)
         return retry
 

@@ -115,7 +115,7 @@ class Classifier:
             except Exception:
                 return self._crashed(outcome)
         is_unasked_ban = outcome.sign in BANS and is_for_display(request)
-        if from_site and not is_unasked_ban and self._is_wanted(request, response):
+        if from_site and not is_unasked_ban and self.is_wanted(request, response):
             # It is a page like any other to this spider, though Retry-After still binds.
             if outcome.sign in BANS and not outcome.retry_after:
                 outcome = replace(outcome, sign=Sign.SERVED)
@@ -232,7 +232,7 @@ class Classifier:
             response.url, response.status, response.headers, response.body, request=request
         )
 
-    def _is_wanted(self, request: Request, response: Response) -> bool:
+    def is_wanted(self, request: Request, response: Response) -> bool:
         # Media pipelines ask for everything, to log it.
         if 200 <= response.status < 300 or request.callback is NO_CALLBACK:
             return False

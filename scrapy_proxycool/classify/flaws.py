@@ -11,6 +11,7 @@ from .unpack import LIMIT
 CORRUPT = "will not unpack"
 CUT_SHORT = "is cut short"
 STALE = "is far older than the site allows"
+SCRIPT = "loads a script from"
 
 _TAIL = 16 * 1024
 _MAX_SCRIPTS = 8  # from each end of the page
@@ -50,7 +51,4 @@ def foreign_scripts(response: Response, scripts: list[bytes], host: bytes) -> se
     unread = response.body[-_TAIL:] if len(response.body) > LIMIT else b""
     found = dict.fromkeys(map(bytes.lower, _SCRIPT_HOST.findall(b"".join([*scripts, unread]))))
     hosts = [each for each in found if each != host]
-    return {
-        f"loads a script from {each.decode()}"
-        for each in hosts[:_MAX_SCRIPTS] + hosts[-_MAX_SCRIPTS:]
-    }
+    return {f"{SCRIPT} {each.decode()}" for each in hosts[:_MAX_SCRIPTS] + hosts[-_MAX_SCRIPTS:]}

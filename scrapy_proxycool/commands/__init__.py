@@ -20,6 +20,7 @@ ACTIONS = {
     "history": ("operate", "LABEL", "show one proxy's stored transitions"),
     "disable": ("operate", "LABEL", "take a proxy out of service, in running crawls too"),
     "enable": ("operate", "LABEL", "let a disabled proxy come back through a probe"),
+    "lost": ("lost", "", "list the pages that were given up or left unfinished"),
     "report": ("report", "", "write an HTML report"),
 }
 
@@ -48,6 +49,10 @@ class Command(ScrapyCommand):
             help="probe: fail below N (default 1)",
         )
         add("--sites", action="store_true", help="status: only the sites and the cost, all rows")
+        add("--requeue", action="store_true", help="lost: have the next run fetch them")
+        add("--unsafe", action="store_true", help="lost: requeue POSTs that may have arrived, too")
+        add("--forget", action="store_true", help="lost: take them off the record")
+        add("--site", metavar="HOST", type=str.lower, help="lost: only this site's pages")
         add("--reason", default="disabled by an operator", help="disable: why")
         add("-o", "--output", default="report.html", metavar="FILE", help="report: where to write")
 

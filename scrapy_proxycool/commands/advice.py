@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..core.states import Cause, State
+from ..crawl.false_pages import ALTERED, FALSE_PAGES
 from ..crawl.summary import counted
 from ..crawl.tally import FAULTS, POOL, UNANSWERED
 from ..stores.base import SERVED, Counts
@@ -44,6 +45,14 @@ class Adviser:
 
         if state is State.DISABLED:
             return Advice("replace", "it is disabled", share)
+        if altered := counts.get(ALTERED, 0):
+            why = f"it alters pages: it added a script to {counted(altered, 'page')}"
+            return Advice("replace", why, share)
+        # With no fault against it, they were what the site gave every proxy.
+        false_pages = counts.get(FALSE_PAGES, 0) if faults else 0
+        lied = f"it gave {counted(false_pages, 'false page')}, while others got true ones"
+        if false_pages >= ENOUGH_FAULTS and false_pages >= served:
+            return Advice("replace", lied, share)
         if has_failed_since and state is not State.ELIGIBLE:
             return Advice(
                 "replace", "it failed while others worked, and has not worked since", share
@@ -56,6 +65,8 @@ class Adviser:
             if has_failed_since:
                 return Advice("replace", f"{why}, and has served none elsewhere since", share)
             return Advice("watch", why, share)
+        if false_pages:
+            return Advice("watch", lied, share)
         if has_failed_since:
             return Advice("watch", "it has served no page since its latest fault", share)
         if share >= WATCH_SHARE or (faults and state is not State.ELIGIBLE):

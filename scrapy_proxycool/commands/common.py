@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -57,14 +57,24 @@ def config_of(command: ScrapyCommand, name: str | None) -> Config:
     return Config(settings_of(command, spider), spider)
 
 
+def existing_store(config: Config) -> AbstractContextManager[Store]:
+    return _existing(config.store, config.namespace, "PROXYCOOL_STORE")
+
+
+def existing_record(config: Config) -> AbstractContextManager[Store]:
+    """The store that holds the lost pages."""
+    setting = "JOBDIR" if config.jobdir else "PROXYCOOL_STORE"
+    return _existing(config.record, config.namespace, setting)
+
+
 @contextmanager
-def existing_store(config: Config) -> Iterator[Store]:
-    if not config.store:
+def _existing(location: str | None, namespace: str, setting: str) -> Iterator[Store]:
+    if not location:
         raise ConfigError("there is no store: set PROXYCOOL_STORE or JOBDIR, here too with -s")
-    with located("PROXYCOOL_STORE"):
-        if is_file(config.store) and not Path(config.store).exists():
-            raise ConfigError(f"{config.store} does not exist; a crawl creates it")
-        store = open_store(config.store, config.namespace)
+    with located(setting):
+        if is_file(location) and not Path(location).exists():
+            raise ConfigError(f"{location} does not exist; a crawl creates it")
+        store = open_store(location, namespace)
     with closing(store):
         yield store
 

@@ -1,4 +1,4 @@
-"""`scrapy proxycool report`: which proxies to replace, which sites refuse us, and the cost."""
+"""`scrapy proxycool report`: which proxies to replace, what was lost or false, and the cost."""
 
 from __future__ import annotations
 
@@ -11,18 +11,23 @@ from typing import Any
 
 from scrapy.commands import ScrapyCommand
 
+from ..config import Config
 from ..core.states import HISTORY_LENGTH, Key, State
 from ..core.values import ConfigError
+from ..crawl import false_pages
+from ..crawl.site_notes import read_notes
 from ..crawl.tally import FAULTS, REFUSALS
-from ..stores.base import Record, Store
+from ..stores.base import Record, Store, StoreError
 from .advice import Adviser
-from .common import config_of, existing_store, print_json
+from .common import config_of, existing_record, existing_store, print_json
+from .losses import grouped, listed, spiders_of, troubled_runs
 from .stored import stored_cost, stored_records
 
 
 def report(command: ScrapyCommand, opts: argparse.Namespace) -> int:
-    with existing_store(config_of(command, opts.spider)) as store:
-        data = gather(store)
+    config = config_of(command, opts.spider)
+    with existing_store(config) as store:
+        data = gather(store) | _shelved(store, config, opts.spider)
     if opts.json:
         print_json(data)
         return 0
@@ -32,6 +37,23 @@ def report(command: ScrapyCommand, opts: argparse.Namespace) -> int:
         raise ConfigError(f"{opts.output} cannot be written: {error.strerror}") from None
     print(f"Wrote {opts.output}")
     return 0
+
+
+def _shelved(store: Store, config: Config, spider: str | None) -> dict[str, Any]:
+    """The rest of the report is worth having even if these parts cannot be read."""
+    data: dict[str, Any] = {"false_pages": [], "lost": [], "runs": [], "unread": None}
+    try:
+        notes, _ = read_notes(store, false_pages.SHELF)
+        data["false_pages"] = [
+            {"site": site, **sample} for site in sorted(notes) for sample in notes[site]
+        ]
+        with existing_record(config) as record:
+            spiders = [spider] if spider else spiders_of(record)
+            data["runs"] = troubled_runs(record, spiders)
+            data["lost"] = grouped(listed(record, spiders))
+    except (ConfigError, StoreError) as error:
+        data["unread"] = str(error)
+    return data
 
 
 def render(data: dict[str, Any]) -> str:

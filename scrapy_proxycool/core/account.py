@@ -59,7 +59,8 @@ def first_witnesses(doubt: Doubt) -> int:
     if is_unknown:
         return FIRST_WITNESSES[look]
     # With no history at the site, only a lack of text speaks against a page.
-    is_suspect = doubt.is_suspect if lease.site.has_pages else look is Look.THIN
+    has_history = lease.site.has_pages or lease.site.truth.has_history
+    is_suspect = doubt.is_suspect if has_history else look is Look.THIN
     return SUSPECT_WITNESSES if is_suspect else 1
 
 

@@ -149,3 +149,4 @@ class Truth:
 
     def restore(self, shapes: Iterable[Shape]) -> None:
         self._shapes = [*self._shapes, *shapes][:MAX_SHAPES]
+        self.has_history |= any(each.is_trusted for each in self._shapes)

@@ -26,6 +26,7 @@ _COUNTERS: dict[str, tuple[str, list[str]]] = {
     "probes": ("Downloads that were probes", []),
     "abandoned": ("Downloads cut at a short deadline", []),
     "retries": ("Retries made by the pool", []),
+    "false_pages": ("Answers with a good status that were found false", []),
     "waited_seconds": ("Time spent waiting, summed over requests", []),
     "sessions_moved": ("Moves of a session to another proxy", []),
     "reload_errors": ("Sources that could not be read again", []),

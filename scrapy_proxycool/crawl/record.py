@@ -44,6 +44,7 @@ class CrawlPage(Page):
     handler: Handler
     response: Response | None = None  # the last one that was not delivered
     origin: Request | None = None  # as it was before a redirect that may lead to a block page
+    first: Request | None = None  # as it was before any redirect
     refused_at: frozenset[str] = frozenset()  # URLs to which it was redirected, and then refused
     is_plain: bool = False  # the spider expects the same answer each time
     is_unjudged: bool = False  # the pool has yet to say whether it may go again

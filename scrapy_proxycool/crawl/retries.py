@@ -13,20 +13,14 @@ from ..core.endpoint import DIRECT
 from ..core.events import GiveUp, Reason, Verdict
 from ..core.outcome import BANS, ERROR_STATUSES, Sign
 from ..core.pool import Pool
-from ..errors import AttemptsExhausted, CannotCarry, ProxyCoolError, SessionLost, WaitExpired
+from ..errors import ERRORS, ProxyCoolError
+from .lost import LostPages
 from .record import CrawlPage, Records
 from .redirects import BlockPages
 from .robots import RobotsGuard
 from .telemetry import Telemetry
 
 logger = logging.getLogger(__name__)
-
-_ERRORS = {
-    Reason.ATTEMPTS: AttemptsExhausted,
-    Reason.WAIT: WaitExpired,
-    Reason.CANNOT_CARRY: CannotCarry,
-    Reason.SESSION_LOST: SessionLost,
-}
 
 
 class Retries:
@@ -38,9 +32,10 @@ class Retries:
         classifier: Classifier,
         robots: RobotsGuard,
         telemetry: Telemetry,
+        lost: LostPages,
     ) -> None:
         self._pool, self._records, self._classifier = pool, records, classifier
-        self._robots, self._telemetry = robots, telemetry
+        self._robots, self._telemetry, self._lost = robots, telemetry, lost
         self._block_pages = BlockPages(crawler)
         self._scrapy_statuses = {int(code) for code in crawler.settings.getlist("RETRY_HTTP_CODES")}
 
@@ -86,7 +81,10 @@ class Retries:
 
     def _deliver(self, request: Request, page: CrawlPage, response: Response | None) -> None:
         page.response = None
-        is_redirect = page.lease in page.redirects
+        if is_redirect := page.lease in page.redirects:
+            self._lost.redirected(request, page)
+        else:
+            self._lost.passed_on(request, page)
         if page.redirected_by is page.lease:
             page.origin = request.copy()
         elif not is_redirect:
@@ -114,6 +112,7 @@ class Retries:
 
     def _pass_on(self, request: Request, page: CrawlPage, response: Response | None) -> None:
         """RetryMiddleware comes next, and must keep to the same limits."""
+        self._lost.passed_on(request, page)
         will_retry = self._scrapy_would_retry(request, page, response)
         is_spent = isinstance(page.verdict, GiveUp) or (
             page.verdict is Verdict.DELIVER and self._pool.obstacle(page)
@@ -138,7 +137,7 @@ class Retries:
         return self._records.successor(page, request)
 
     def give_up(self, request: Request, page: CrawlPage, why: GiveUp) -> ProxyCoolError:
-        message, kind = why.message, _ERRORS[why.reason]
+        message, kind = why.message, ERRORS[why.reason]
         if page.attempts:
             message += f"; last of {len(page.attempts)} attempts: {page.attempts[-1]}"
         elif why.reason is Reason.WAIT and (transition := self._telemetry.last_failure):
@@ -148,5 +147,6 @@ class Retries:
         self._telemetry.gave_up(page, why)
         self._block_pages.given_up(page)
         self._records.save(page, request)
+        self._lost.gave_up(request, page, why.reason, message)
         self._robots.failed(request, kind(message, page.attempts))
         return kind(message, page.attempts, response)

@@ -28,6 +28,7 @@ from .clock import Clock, ReactorClock
 from .departures import Departures
 from .download import Transport
 from .driver import Driver
+from .keeping import Keeping
 from .meta import PageReader
 from .parking import Parking
 from .record import Records
@@ -73,7 +74,10 @@ class Runtime:
         records = Records()
         self.reader = PageReader(crawler, config, records)
         self.parking = Parking(crawler, driver, self.reader, records, telemetry)
-        self.retries = Retries(crawler, pool, records, self.classifier, self.robots, telemetry)
+        self.keeping = Keeping(crawler, config, driver, self.classifier, self.sync)
+        self.retries = Retries(
+            crawler, pool, records, self.classifier, self.robots, telemetry, self.keeping.lost
+        )
         self._watchdog = Watchdog(crawler, driver.clock)
         transport = Transport(self._watchdog, self.classifier)
         answers = AnswerReader(crawler, self.classifier)
@@ -124,6 +128,7 @@ class Runtime:
         self.config.handlers.announce()
         if self.sync:
             await self.sync.start()
+        await self.keeping.start()
         if self.config.sources and self.config.reload_interval:
             on_added = self.sync.refresh if self.sync else lambda labels: None
             self._reloader = Reloader(self.config, self.driver, self.telemetry, on_added)
@@ -153,10 +158,11 @@ class Runtime:
             self.driver.begin_closing()
             self._watchdog.begin_closing()
 
-    async def _stop(self) -> None:
+    async def _stop(self, reason: str) -> None:
         if self._reloader:
             self._reloader.stop()
         self.telemetry.stop()  # first, since the store gets its last figures
+        await self.keeping.stop(reason)
         if self.sync:
             await self.sync.stop()
         self.driver.stop()

@@ -5,6 +5,7 @@ a new one only from a writer who has seen the one before. A probe's lease is suc
 the generation that it creates is its fencing token.
 
 Beside the records it holds claims, by which workers share a limit, and the rates that they learn.
+Whatever else is kept, such as lost pages, lies on a shelf: a named table of texts by key.
 """
 
 from __future__ import annotations
@@ -135,6 +136,28 @@ class Store(ABC):
 
     @abstractmethod
     def counts(self, *, endpoints_only: bool = False) -> dict[Key, dict[str, int]]: ...
+
+    @abstractmethod
+    def shelve(self, shelf: str, changes: Mapping[str, str | None]) -> None:
+        """Atomically put these texts on a shelf. None removes a key."""
+
+    @abstractmethod
+    def browse(self, shelf: str) -> Iterator[dict[str, str]]:
+        """All that is on a shelf, a batch at a time."""
+
+    @abstractmethod
+    def look_up(self, shelf: str, keys: Sequence[str]) -> dict[str, str]:
+        """Those of a batch of keys that are on a shelf."""
+
+    @abstractmethod
+    def take(self, shelf: str) -> list[str]:
+        """Remove a batch of keys from a shelf. No two callers get the same one."""
+
+    @abstractmethod
+    def is_bare(self, shelf: str) -> bool: ...
+
+    def read_shelf(self, shelf: str) -> dict[str, str]:
+        return {key: text for batch in self.browse(shelf) for key, text in batch.items()}
 
     @abstractmethod
     def now(self) -> float:

@@ -13,6 +13,7 @@ COMMANDS = (
     *("select", "time", "multi", "exec", "watch", "unwatch", "scan", "expire"),
     *("get", "mget", "set", "hincrby", "hgetall", "xadd", "xrange", "xrevrange"),
     *("eval", "zadd", "zrem", "zcard", "zscore", "zrange", "zremrangebyscore", "pexpireat"),
+    *("hset", "hdel", "hscan", "hmget", "hlen", "hrandfield"),
 )
 
 # Versions of redis-py differ in which of these have a class, and strip the code from those that do.

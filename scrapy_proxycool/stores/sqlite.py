@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 import time
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -49,15 +49,20 @@ _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-# Files of version 0.1.0 lack these tables. That version ignores them, so the format is the same.
+# Older files lack some of these. Older versions ignore them, so the format is the same.
 _ADDITIONS = {
-    "claims": """(
+    "TABLE claims": """(
         namespace TEXT NOT NULL, name TEXT NOT NULL, holder TEXT NOT NULL, taken REAL NOT NULL,
         lapses REAL NOT NULL, PRIMARY KEY (namespace, name, holder)) WITHOUT ROWID""",
-    "paces": """(
+    "TABLE paces": """(
         sequence INTEGER PRIMARY KEY AUTOINCREMENT, namespace TEXT NOT NULL, key TEXT NOT NULL,
         written REAL NOT NULL, pace TEXT NOT NULL, UNIQUE (namespace, key))""",
+    "TABLE shelves": """(
+        sequence INTEGER PRIMARY KEY, namespace TEXT NOT NULL, shelf TEXT NOT NULL,
+        key TEXT NOT NULL, text TEXT NOT NULL, UNIQUE (namespace, shelf, key))""",
+    "INDEX shelves_in_order": "ON shelves (namespace, shelf)",
 }
+_SHELF = "FROM shelves WHERE namespace = ? AND shelf = ?"
 
 
 class SqliteStore(Store):
@@ -99,13 +104,18 @@ class SqliteStore(Store):
                 raise StoreError(
                     f"its format {version} is newer than this release's {FORMAT_VERSION}"
                 )
-            if self._db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-                raise StoreError("it is damaged")
+            present = {name for (name,) in self._db.execute("SELECT name FROM sqlite_master")}
+            # The shelves may hold gigabytes, which no crawl should have to read before it starts.
+            is_partial = "shelves" in present and sqlite3.sqlite_version_info >= (3, 33)
+            for part in ("records", "counts", "claims", "paces") if is_partial else (1,):
+                if self._db.execute(f"PRAGMA quick_check({part})").fetchone() != ("ok",):
+                    raise StoreError("it is damaged")
             for _ in self.scan():  # fails on a damaged record
                 pass
-            present = {name for (name,) in self._db.execute("SELECT name FROM sqlite_master")}
-            for table in _ADDITIONS.keys() - present:
-                self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} {_ADDITIONS[table]}")
+            for addition, definition in _ADDITIONS.items():
+                kind, name = addition.split()
+                if name not in present:
+                    self._db.execute(f"CREATE {kind} IF NOT EXISTS {name} {definition}")
 
     def _is_empty(self) -> bool:
         return not self._db.execute("SELECT 1 FROM sqlite_master").fetchone()
@@ -249,6 +259,45 @@ class SqliteStore(Store):
             for key, name, count in self._db.execute(query, (self._namespace, pattern)):
                 counts.setdefault(text_key(key), {})[name] = count
         return counts
+
+    def shelve(self, shelf: str, changes: Mapping[str, str | None]) -> None:
+        where = (self._namespace, shelf)
+        with self._transaction():
+            self._db.executemany(
+                f"DELETE {_SHELF} AND key = ?",
+                ((*where, key) for key, text in changes.items() if text is None),
+            )
+            self._db.executemany(
+                """INSERT INTO shelves VALUES (NULL, ?, ?, ?, ?)
+                   ON CONFLICT (namespace, shelf, key) DO UPDATE SET text = excluded.text""",
+                ((*where, key, text) for key, text in changes.items() if text is not None),
+            )
+
+    def browse(self, shelf: str) -> Iterator[dict[str, str]]:
+        query = f"SELECT sequence, key, text {_SHELF} AND sequence > ? ORDER BY sequence LIMIT ?"
+        after = 0
+        with self._errors():
+            while rows := list(self._db.execute(query, (self._namespace, shelf, after, BATCH))):
+                after = rows[-1][0]
+                yield {key: text for _, key, text in rows}
+
+    def look_up(self, shelf: str, keys: Sequence[str]) -> dict[str, str]:
+        query, where = f"SELECT key, text {_SHELF} AND key = ?", (self._namespace, shelf)
+        with self._errors():
+            return dict(row for key in keys for row in self._db.execute(query, (*where, key)))
+
+    def take(self, shelf: str) -> list[str]:
+        where = (self._namespace, shelf)
+        with self._transaction():
+            query = f"SELECT key {_SHELF} ORDER BY sequence LIMIT ?"
+            keys = [key for (key,) in self._db.execute(query, (*where, BATCH))]
+            self._db.executemany(f"DELETE {_SHELF} AND key = ?", ((*where, key) for key in keys))
+        return keys
+
+    def is_bare(self, shelf: str) -> bool:
+        with self._errors():
+            query = f"SELECT 1 {_SHELF} LIMIT 1"
+            return not self._db.execute(query, (self._namespace, shelf)).fetchone()
 
     def now(self) -> float:
         return time.time()

@@ -287,6 +287,9 @@ def use_everything(url):
             store.add_counts({key: {"served": 1}}, erased)
         store.write_pace(Pace((None, "shop"), 4.0, 1, "a"))
         store.claim([Claim("exit", "ann", 1, 5), Claim("exit", "bob", 1, 0)])
+        store.shelve("lost", {"a": "text", "b": None})
+        assert store.read_shelf("lost") == store.look_up("lost", ["a"]) == {"a": "text"}
+        assert (store.take("lost"), store.is_bare("lost")) == (["a"], True)
         return store.read(), store.news(cursor), store.counts(), store.paces(), store.now()
 
 
