@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Sequence
 from itertools import chain, islice
+from pathlib import Path
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -14,7 +14,7 @@ from scrapy.utils.defer import deferred_from_coro
 from ..classify.classifier import Classifier
 from ..config import Config
 from ..core.values import located
-from ..stores import open_store
+from ..stores import is_file, open_store
 from ..stores.base import BATCH
 from ..stores.lost import BEAT
 from .checking import is_check
@@ -43,7 +43,7 @@ def _is_a_try(crawler: Crawler) -> bool:
 
 
 def _is_same(one: str, other: str) -> bool:
-    return os.path.abspath(one) == os.path.abspath(other)
+    return one == other or (is_file(one) and Path(one).resolve() == Path(other).resolve())
 
 
 class Keeping:

@@ -56,7 +56,7 @@ class Requeuer:
             logger.warning(text, counted(count, "lost page"), why, extra=extra)
 
     async def _feed_batch(self) -> bool:
-        pages = await self._shelves.ask(partial(_take, self._shelves.store, self._spider))
+        pages = await self._shelves.ask(partial(take_batch, self._shelves.store, self._spider))
         if pages is None or self._driver.closing:
             return False
         assert self._crawler.engine
@@ -92,7 +92,7 @@ class Requeuer:
             raise DontCloseSpider
 
 
-def _take(store: Store, spider: str) -> dict[str, LostPage] | None:
+def take_batch(store: Store, spider: str) -> dict[str, LostPage] | None:
     """A batch that no other worker gets, or None when none is left."""
     if not (keys := store.take(requeued_shelf(spider))):
         return None

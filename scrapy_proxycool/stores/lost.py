@@ -49,8 +49,9 @@ class Run(NamedTuple):
 def read_page(text: str) -> LostPage:
     try:
         return LostPage(*json.loads(text))
-    except (ValueError, TypeError):
-        raise StoreError("the record of a lost page is damaged") from None
+    except (ValueError, TypeError):  # it still counts, and keeps no other from being read
+        why = "its entry cannot be read"
+        return LostPage("", "damaged", why, "", "GET", "", [], 0, False, False, why, None)
 
 
 def lost_pages(store: Store, spider: str) -> Iterator[dict[str, LostPage]]:
