@@ -1,6 +1,7 @@
 """Times the record of lost pages when it is large: python benchmarks/lost.py [COUNT] [REDIS_URL]"""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -23,7 +24,7 @@ def fill(location, count):
     packed = Packer(Spider("shop"), may_pickle=False).pack(request)
     attempts = ["destination_http/headers through 127.0.0.1:8080: HTTP 500"] * 3
     rest = ("GET", "parse", attempts, time.time(), False, True, None, packed)
-    text = json.dumps(LostPage("127.0.0.9", "http_500", "HTTP 500", request.url, *rest))
+    text = LostPage("127.0.0.9", "http_500", "HTTP 500", request.url, *rest).text()
     with closing(open_store(location, "default")) as store:
         store.shelve(RUNS, {"run": json.dumps(Run("shop", 0, 0, "finished"))})
         for first in range(0, count, BATCH):
@@ -42,9 +43,11 @@ def main(count="1000000", location=None):
 
         def timed(*arguments):
             command = [sys.executable, "-m", "scrapy", *arguments, *settings]
-            start = time.monotonic()
+            start = os.times()
             subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT)
-            print(f"{' '.join(arguments):30}{time.monotonic() - start:6.1f} s", flush=True)
+            *_, user, system, wall = (b - a for a, b in zip(start, os.times(), strict=True))
+            figures = f"{wall:6.1f} s, {user + system:6.1f} s of CPU"
+            print(f"{' '.join(arguments):30}{figures}", flush=True)
 
         print("With an empty record")
         timed("runspider", "shop.py")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
@@ -43,7 +44,7 @@ def _print_json(pages: Iterable[Listed], runs: list[dict[str, Any]]) -> int:
     count = 0
     print(f'{{"runs": {json.dumps(runs)}, "pages": [', end="")
     for count, each in enumerate(pages, 1):
-        print(",\n" if count > 1 else "\n", json.dumps(_shown(each)), end="")
+        sys.stdout.write((",\n" if count > 1 else "\n") + json.dumps(_shown(each)))
     print("\n]}")
     return count
 

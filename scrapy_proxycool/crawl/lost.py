@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import time
 from weakref import WeakKeyDictionary, WeakSet
@@ -153,7 +152,7 @@ class LostPages:
         )
         if key != exact and self.has_older:
             self._put(exact, None)  # an earlier run may not have known it to be plain
-        self._put(key, json.dumps(entry))
+        self._put(key, entry.text())
         self._shelves.flush()
 
     def _remove(self, request: Request, page: CrawlPage | None) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections import Counter
 from functools import partial
@@ -100,6 +99,6 @@ def take_batch(store: Store, spider: str) -> dict[str, LostPage] | None:
     pages = {key: read_page(text) for key, text in texts.items()}
     # Should this run be killed, nobody could tell whether they had been sent.
     unsafe = {key: page for key, page in pages.items() if page.method not in SAFE_METHODS}
-    sent = {key: json.dumps(page._replace(may_be_delivered=True)) for key, page in unsafe.items()}
+    sent = {key: page._replace(may_be_delivered=True).text() for key, page in unsafe.items()}
     store.shelve(lost_shelf(spider), sent)
     return pages

@@ -77,8 +77,8 @@ class Shelves(StoreLink):
 
     def _failed(self, error: Exception) -> None:
         self.trouble = str(error)
+        logger.debug("The store's shelves cannot be used just now: %s", error)
         super()._failed(error)
 
     def _say(self, topic: str, level: int, text: str) -> None:
         """The pool's own link tells of outages, and the closing warning of what they cost."""
-        logger.debug("%s", text)

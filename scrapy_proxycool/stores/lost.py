@@ -37,6 +37,10 @@ class LostPage(NamedTuple):
     obstacle: str | None  # why there is no request
     request: str | None  # JSON, which only a crawl reads
 
+    def text(self) -> str:
+        """The request has a line of its own, so that a listing need not parse it."""
+        return f"{json.dumps(self[:-1])}\n{self.request or ''}"
+
 
 class Run(NamedTuple):
     spider: str
@@ -47,8 +51,9 @@ class Run(NamedTuple):
 
 
 def read_page(text: str) -> LostPage:
+    head, _, request = text.partition("\n")
     try:
-        return LostPage(*json.loads(text))
+        return LostPage._make([*json.loads(head), request or None])
     except (ValueError, TypeError):  # it still counts, and keeps no other from being read
         why = "its entry cannot be read"
         return LostPage("", "damaged", why, "", "GET", "", [], 0, False, False, why, None)

@@ -52,7 +52,7 @@ def store(tmp_path):
 
 def entry(**fields):
     page = LostPage("a.test", "wait", "why", URL, "GET", "parse", [], 0, False, True, None, "{}")
-    return json.dumps(page._replace(**fields))
+    return page._replace(**fields).text()
 
 
 def test_workers_that_requeue_at_once_take_each_page_once_and_leave_it_on_the_record(location):
