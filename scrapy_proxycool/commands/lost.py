@@ -15,7 +15,7 @@ from scrapy.exceptions import UsageError
 
 from ..core.outcome import printable
 from ..crawl.summary import counted
-from ..stores.base import Store
+from ..stores.base import BATCH, Store
 from ..stores.lost import RUNS, LostPage, lost_pages, lost_shelf, read_runs, requeued_shelf
 from .common import config_of, existing_record, print_table
 from .losses import Listed, grouped, listed, spiders_of, troubled_runs
@@ -87,15 +87,19 @@ def _exceptions(unsafe: int, unserialised: int) -> Iterator[str]:
 def _change(store: Store, spiders: list[str], opts: argparse.Namespace) -> int:
     counts: Counter[str] = Counter()
     for spider in spiders:
+        chosen = []
         for batch in lost_pages(store, spider):
-            fates = {k: _fate(p, opts) for k, p in batch.items() if opts.site in (None, p.site)}
-            counts.update(fates.values())
+            for key, page in batch.items():
+                if opts.site in (None, page.site):
+                    counts[fate := _fate(page, opts)] += 1
+                    if fate in ("requeued", "forgotten"):
+                        chosen.append(key)
+        chosen.sort()  # SQLite then writes each page of its index once
+        for first in range(0, len(chosen), BATCH):
+            keys = chosen[first : first + BATCH]
+            store.shelve(requeued_shelf(spider), dict.fromkeys(keys, None if opts.forget else ""))
             if opts.forget:
-                store.shelve(lost_shelf(spider), dict.fromkeys(fates))
-                store.shelve(requeued_shelf(spider), dict.fromkeys(fates))
-            else:
-                keys = (key for key, fate in fates.items() if fate == "requeued")
-                store.shelve(requeued_shelf(spider), dict.fromkeys(keys, ""))
+                store.shelve(lost_shelf(spider), dict.fromkeys(keys))
     if opts.forget and not opts.site:  # or a spider that is never run again would fail for good
         runs = read_runs(store)
         store.shelve(RUNS, {key: None for key, run in runs.items() if run.spider in spiders})

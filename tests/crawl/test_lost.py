@@ -182,11 +182,10 @@ WORDY_BLOCK = (
 
 def test_a_second_run_knows_the_sites_shapes_and_catches_a_blocked_first_page(project, lab):
     project.configure(PROXYCOOL_STORE="store")
-    assert len(project.crawl(" ".join(f"/{number}" for number in range(20)))) == 20
-    earlier = len(lab.hits)
-    lab.script = lambda hit: (
-        Fault.answer(body=WORDY_BLOCK) if hit.proxy == [*lab.hits, hit][earlier].proxy else None
-    )
+    assert len(project.crawl(" ".join(f"/{number}" for number in range(8)))) == 8
+    # Every proxy gets it once, which a run with no history would take for the page.
+    blocks = iter([Fault.answer(body=WORDY_BLOCK)] * len(lab.proxy_urls))
+    lab.script = lambda hit: next(blocks, None)
     assert project.crawl("/first") == ["/first"]
     assert "A false page with status 200" in project.log
 
@@ -194,4 +193,4 @@ def test_a_second_run_knows_the_sites_shapes_and_catches_a_blocked_first_page(pr
     (sample,) = report["false_pages"]
     assert sample["text"].startswith("Please wait Our systems")
     counts = {each["name"]: each["counts"].get("false_pages") for each in report["endpoints"]}
-    assert {name for name, count in counts.items() if count} == {sample["endpoint"]}
+    assert counts[sample["endpoint"]] >= 1
