@@ -26,8 +26,8 @@ from .answers import AnswerReader
 from .checking import CheckDeadline, is_check
 from .clock import Clock, ReactorClock
 from .departures import Departures
-from .download import Transport
 from .domains import domain_of
+from .download import Transport
 from .driver import Driver
 from .keeping import Keeping
 from .meta import PageReader
