@@ -11,6 +11,7 @@ from ..core.policy import Policy
 from ..core.states import Cause, Phase
 from .fields import retry_after
 from .providers import Mark, mark_in_tunnel, mark_of, meaning_of
+from .quota import quota_of
 
 _SITE_DOWN = frozenset({502, 503, 504, 521, 522, 523, 524})
 _CHALLENGES = {
@@ -34,6 +35,8 @@ def classify_response(response: Response, policy: Policy, *, tunnelled: bool) ->
         return SERVED
     evidence, wait = f"HTTP {status}", retry_after(headers)
     if status in policy.ban_statuses:
+        if not wait and (quota := quota_of(headers)) and not quota.remaining:
+            return site_said(Sign.THROTTLED, evidence, quota.reset or None)
         return site_said(Sign.THROTTLED if status == 429 or wait else Sign.REFUSED, evidence, wait)
     if status == 401 and any(
         name.lower().startswith((b"x-datadome-", b"x-dd-")) for name in headers
