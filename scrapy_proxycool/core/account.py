@@ -172,7 +172,7 @@ def is_told_alone(doubt: Doubt) -> bool:
     earlier = (e for e in lease.page.doubts if e.outcome.is_told and e.lease.serial < lease.serial)
     return any(
         each.lease.serial < lease.site.last_served
-        and (lease.probed or doubt.raised_at < each.raised_at + (each.outcome.retry_after or 0.0))
+        and doubt.raised_at < each.raised_at + (each.outcome.retry_after or 0.0)
         for each in earlier
     )
 
@@ -186,7 +186,9 @@ def obstacle(page: Page) -> GiveUp | None:
     if (not last or last.reach is Reach.SITE) and not page.repeatable:
         message = "the request may have been delivered; set retry_unsafe to send it again"
         return GiveUp(Reason.ATTEMPTS, message)
-    if page.holds >= policy.max_attempts:
+    told = [each.lease for each in page.doubts if each.outcome.is_told][-MOST_WITNESSES:]
+    is_told_most = len(told) == MOST_WITNESSES and told[0].site.last_served > told[-2].serial
+    if page.holds >= policy.max_attempts or is_told_most:
         return GiveUp(Reason.ATTEMPTS, "it keeps being told to wait, while other pages are served")
     if page.held_for > policy.max_wait:
         return GiveUp(Reason.WAIT, f"it was told to wait for over max_wait ({policy.max_wait:g}s)")

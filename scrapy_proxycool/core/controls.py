@@ -108,6 +108,8 @@ class Controls:
                 and Suspect.PAGE in site.last_failure.suspects
             )
         )
-        if probe.session or not is_doubtful or any(e.failed_on_control for e in probe.probed):
+        if probe.session or probe.is_test:
+            return None
+        if not is_doubtful or any(e.failed_on_control for e in probe.probed):
             return None
         return self.control(site, probe.proxy)

@@ -6,6 +6,7 @@ import math
 
 from ..breakers import Breakers
 from ..evidence import Case
+from ..pace.leading import LEAD
 from ..pace.paces import Paces
 from ..page import Page, Purpose
 from ..records import Breaker, Proxy, Session, Site, Standing
@@ -239,18 +240,20 @@ class Picker:
 
     def _leader(self) -> Proxy | None:
         """The address that should meet a limit first, if it has fallen behind its lead."""
-        pace, most = self._site.pace, max(MOST_SHARES / self._rings.size, MOST_SHARE)
-        lead = pace.lead
-        if lead.leader is None or not self._page.policy.learn_pace or (pace.rate and not lead.rate):
+        site, most = self._site, max(MOST_SHARES / self._rings.size, MOST_SHARE)
+        lead = site.pace.lead
+        if self._case.run or not self._page.policy.learn_pace or (site.pace.rate and not lead.rate):
             return None
-        proxy = self._breakers.proxies.get(lead.leader.address)
-        if proxy is None or not self._is_working(proxy):
+        proxy = lead.leader and self._breakers.proxies.get(lead.leader.address)
+        if not (lead.leader and proxy and self._is_working(proxy)):
             return None
+        in_use = site.in_use.get(proxy.address, 0)
         if lead.leader.refused:  # whether that is a ban must be known before the others catch up
-            is_due = not lead.leader.out
+            is_due = not in_use
         else:
-            is_sound = lead.bans or is_among_best(self._score(proxy), self._site.rank)
-            is_due = bool(is_sound) and lead.is_due(most)
+            is_sound = bool(lead.bans) or is_among_best(self._score(proxy), site.rank)
+            has_room = in_use * len(self._rings.working) <= LEAD * site.in_flight
+            is_due = is_sound and has_room and lead.is_due(most)
         return proxy if is_due and self._suits(proxy) else None
 
     def _latest_server(self, *, oldest: bool = False) -> Proxy | None:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
-CONVINCING = 14  # refusals that came close behind another request, less the weighted others
+CONVINCING = 20  # refusals that came close behind another request, less the weighted others
 AGAINST = 2.5  # the weight of one that did not; by chance half of them do
 AT_THE_PEAK = 3  # refusals in a row, which show a limit on connections
 

@@ -70,7 +70,7 @@ class Lead:
         """Whether the leader should take the next request. `most` is its greatest share."""
         if self.leader is None or self.leader.count + 1 > most * self.total:
             return False
-        is_testing = self._count and self._ban == UNKNOWN_BAN and self.leader.out <= LEAD
+        is_testing = self._count and self._ban == UNKNOWN_BAN
         return bool(is_testing) or self.leader.count + 1 <= LEAD * self._runner_up
 
     def ready_at(self, usage: Usage, workers: int) -> float:

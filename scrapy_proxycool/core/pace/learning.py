@@ -23,6 +23,7 @@ class LearnedRate:
         self.rate: float | None = None  # requests a second
         self._cut_serial = 0
         self._accepted = 0  # in the present round
+        self._missed = 0  # its turns that came to nothing, for some other reason
         self._began = math.inf  # that round
         self._average: float | None = None  # of the latest long round
         self._barren = 0  # rounds in a row without a success
@@ -67,6 +68,9 @@ class LearnedRate:
         if boldness > 1 and self.rate > LIFTED * achieved:
             self._unpace()
 
+    def missed(self) -> None:
+        self._missed += 1
+
     def refused(self, latest_serial: int, achieved: float, now: float) -> bool:
         """Begin a new round. Returns False if our speed is not the reason."""
         if self._noise.test:
@@ -91,7 +95,7 @@ class LearnedRate:
         rate = min(self.rate, 2 * achieved)
         if self._accepted > PATIENCE / 2 and now > self._began:  # a burst hides the limit till late
             least = 0.0 if self._is_wary else DEEPEST_CUT * rate  # the crawl may have been idle
-            self._average = max(self._accepted / (now - self._began), least)
+            self._average = max((self._accepted + self._missed) / (now - self._began), least)
             return LIGHTEST_CUT * min(self._average, rate)
         if self._average and rate > LIGHTEST_CUT**4 * self._average:
             return LIGHTEST_CUT * rate
@@ -110,7 +114,7 @@ class LearnedRate:
 
     def resume(self, now: float) -> None:
         """A pause has ended, which is no part of any round."""
-        self._accepted, self._began = 0, now
+        self._accepted, self._began, self._missed = 0, now, 0
         self._noise.interrupt()
 
     def told_to_wait(self, latest_serial: int, now: float, seconds: float) -> None:
@@ -125,6 +129,7 @@ class LearnedRate:
     def _begin_round(self, rate: float | None, latest_serial: int) -> None:
         self.rate = rate and max(rate, MIN_RATE)
         self._cut_serial, self._accepted, self._began = latest_serial, 0, math.inf
+        self._missed = 0
 
     def _unpace(self) -> None:
         self.rate = self._before_penalty = self._average = None

@@ -30,7 +30,8 @@ class Lessons:
         proxy.throttled_at = None
         site.pace.crowding.served(lease.started - lease.crowd.previous, lease.crowd.others)
         if (usage := lease.usage) and usage.refused:
-            site.pace.crowding.relented(*usage.refused)
+            if not site.pace.rate:  # or the gaps would be the pace's, and all alike
+                site.pace.crowding.relented(*usage.refused)
             usage.refused = None
         if usage and usage.share < 1:
             usage.share = min(1.0, usage.share * (1 + (1 - HANDICAP) / RECENT * 4))
@@ -100,6 +101,8 @@ class Lessons:
             proxy.pace = proxy.pace or AccountPace()
             return self._slow_down(doubt, proxy.pace, now)
         is_limit = outcome.sign is Sign.THROTTLED or doubt.kind in site.pace.crowding.kinds
+        if site.pace.learned and not is_limit:
+            site.pace.learned.missed()
         if not (is_limit and self._is_telling(lease)):
             return False
         if self._is_one_too_many(lease):
@@ -165,6 +168,7 @@ class Lessons:
         if learned.rate != before:
             if not learned.rate:
                 pace.recent.clear()
+                lease.site.pace.crowding.kinds = frozenset()  # slowing down did not help
             elif pace is lease.site.pace:
                 self._hold_routes(lease, now, is_new=not before)
             self._changed(lease, pace)
