@@ -98,6 +98,8 @@ def of_failure(page: Page, case: Case, now: float) -> Verdict | GiveUp:
     """WITHHOLD while it has failed often enough, but its routes have yet to be shown sound."""
     if why := obstacle(page):
         return why
+    if any(e.is_open and e.lease.elapsed > OTHER_EXITS_WAIT for e in page.standing_doubts):
+        return Verdict.WITHHOLD  # a control costs far less than another such attempt
     if _weight(page, case) < 1 or awaits_exits_until(page) > now:
         return Verdict.RETRY
     if any(each.is_open for each in page.standing_doubts):

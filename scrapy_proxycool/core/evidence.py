@@ -407,9 +407,7 @@ def _is_fresh(doubt: Doubt) -> bool:
     moves = page.policy.session_failover == "move" and doubt.outcome.sign is Sign.REFUSED
     if lease.is_pinned and (moves or ENDPOINT in doubt.outcome.suspects):
         return True
-    if not lease.site.controls:  # which leaves only the pages that have been cleared
-        return not page.standing_doubts
-    return not any(PAGE in e.outcome.suspects and e.lease.proxy.is_credible for e in page.doubts)
+    return not page.standing_doubts
 
 
 def _speaks_of_site(doubt: Doubt) -> bool:

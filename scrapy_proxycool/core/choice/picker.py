@@ -17,7 +17,6 @@ from .wait import Block, Lack, Wait
 
 CANDIDATES = 16  # that suit, after which the best of them goes
 WALK = 256  # that do not, after which a short cut is looked for
-MOST_SHARES, MOST_SHARE = 3.6, 0.09  # that a leader may carry: even shares, or of all pages
 RECHECK = 1.0  # seconds, for a page that waits for an endpoint which other sites keep busy
 
 
@@ -240,7 +239,7 @@ class Picker:
 
     def _leader(self) -> Proxy | None:
         """The address that should meet a limit first, if it has fallen behind its lead."""
-        site, most = self._site, max(MOST_SHARES / self._rings.size, MOST_SHARE)
+        site = self._site
         lead = site.pace.lead
         if self._case.run or not self._page.policy.learn_pace or (site.pace.rate and not lead.rate):
             return None
@@ -253,7 +252,7 @@ class Picker:
         else:
             is_sound = bool(lead.bans) or is_among_best(self._score(proxy), site.rank)
             has_room = in_use * len(self._rings.working) <= LEAD * site.in_flight
-            is_due = is_sound and has_room and lead.is_due(most)
+            is_due = is_sound and has_room and lead.is_due(self._rings.greatest_share)
         return proxy if is_due and self._suits(proxy) else None
 
     def _latest_server(self, *, oldest: bool = False) -> Proxy | None:

@@ -85,6 +85,10 @@ class Rings:
     def recorded(self) -> list[Proxy]:
         return [proxy for proxy in self._roster.proxies.values() if proxy in self._recorded]
 
+    @property
+    def greatest_share(self) -> float:
+        return max(1 / (BEST_SHARE * self.size), HEAD_START)
+
     def earns_turn(self, proxy: Proxy, score: Score, rank: SiteRank) -> bool:
         working, (lowest, highest) = len(self.working), self.prices
         if self.has_unused and proxy.score.pages > self.pages * max(HEAD_START, 1.5 / working):

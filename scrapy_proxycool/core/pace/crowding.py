@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 CONVINCING = 20  # refusals that came close behind another request, less the weighted others
 AGAINST = 2.5  # the weight of one that did not; by chance half of them do
-AT_THE_PEAK = 3  # refusals in a row, which show a limit on connections
 
 
 class Crowd(NamedTuple):
@@ -44,13 +43,13 @@ class Crowding:
             if self._since_raised > self._peaked**2 and self.most_at_once <= self._peak:
                 self.most_at_once, self._since_raised = self.most_at_once + 1, 0
 
-    def is_one_too_many(self, others: int) -> bool:
-        """Count a refusal that may be of the connection. True once such a limit is known."""
+    def is_one_too_many(self, others: int, enough: int) -> bool:
+        """Count a refusal that may be of the connection. True once `enough` show such a limit."""
         if not 0 < self._peak <= others:
             self._peaked = 0 if self.most_at_once is None else self._peaked
             return False
         self._peaked += 1
-        if self._peaked >= AT_THE_PEAK:
+        if self._peaked >= enough:
             self.most_at_once, self._since_raised = self._peak, 0
         return self.most_at_once is not None
 

@@ -56,11 +56,12 @@ class LearnedRate:
         """Whether the request was sent too fast, by what has been learned since."""
         return serial <= self._cut_serial
 
-    def accepted(self, serial: int, achieved: float) -> None:
+    def accepted(self, serial: int, achieved: float, now: float) -> None:
         self._accepted += 1
         self._in_window += 1
         if resume_at := self._noise.accepted(is_new=not self.explains(serial)):
             self.adopt(resume_at, self._cut_serial)
+            self._began = now
         if self.rate is None or self._noise.test:
             return
         boldness = (self._accepted / self._patience) ** 2

@@ -38,10 +38,12 @@ class Lessons:
             _respread(site)
         if lease.probed and site.pace.lead.returned(proxy.address, now):
             self._announce(lease)
+        is_only_way = lease.probed != [proxy] or len(lease.rings.working) <= 1
+        has_paused = lease.probed and is_only_way and not site.in_flight
         for pace, key in ((site.pace, site.key), (proxy.pace, proxy.key)):
             if pace is None:
                 continue
-            if lease.probed and not site.in_flight:  # a pause says nothing of the rate
+            if has_paused:  # a pause says nothing of the rate
                 pace.recent.clear()
                 if pace.learned:
                     pace.learned.resume(now)
@@ -50,7 +52,7 @@ class Lessons:
                 was_paced = pace.learned.rate
                 # With routes cooling, a low rate does not show that the pace has stopped binding.
                 achieved = math.inf if site.closed_routes else pace.achieved(now)
-                pace.learned.accepted(lease.serial, achieved)
+                pace.learned.accepted(lease.serial, achieved, now)
                 if was_paced and not pace.learned.rate:
                     self._events.append(PaceLearned(key, None))
         gate = site.pace.routes.get(proxy.address) if site.pace.routes else None
@@ -62,7 +64,7 @@ class Lessons:
         if not policy.learn_pace:
             return
         until = now + min(quota.reset, policy.max_retry_after)
-        pace.counter = pace.counter or SharedCounter()
+        pace.counter = pace.counter or SharedCounter(RECENT)
         gates = [] if lease.endpoint.rotating else [self._paces.route_gate(lease, now)]
         witnesses = min(policy.failure_threshold, lease.rings.size)
         reading = quota.remaining, now + quota.reset, lease.exit, lease.proxy.label
@@ -130,7 +132,9 @@ class Lessons:
     def _is_one_too_many(self, lease: Lease) -> bool:
         pace = lease.site.pace
         was_known = pace.crowding.most_at_once
-        if not pace.crowding.is_one_too_many(lease.crowd.others):
+        if not pace.crowding.is_one_too_many(
+            lease.crowd.others, lease.page.policy.failure_threshold
+        ):
             return False
         if not was_known:
             self._announce(lease)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 
 from ..outcome import Quota
 
 SAME_WINDOW = 1.5  # seconds; resets are given in whole ones
-READINGS = 16
 
 
 class Allowance:
@@ -36,8 +36,8 @@ class SharedCounter:
 
     __slots__ = ("_is_per_address", "_readings")
 
-    def __init__(self) -> None:
-        self._readings: list[tuple[int, float, object, str]] = []
+    def __init__(self, memory: int) -> None:
+        self._readings: deque[tuple[int, float, object, str]] = deque(maxlen=memory)
         self._is_per_address = False
 
     def is_shared(
@@ -48,6 +48,6 @@ class SharedCounter:
         self._is_per_address |= remaining > 0 and any(
             count == remaining and other != address for count, _, other, _ in alike
         )
-        self._readings = [*self._readings[1 - READINGS :], (remaining, until, address, proxy)]
+        self._readings.append((remaining, until, address, proxy))
         is_agreed = len(alike) > 1 and len({proxy, *(each[3] for each in alike)}) >= witnesses
         return is_agreed and not self._is_per_address

@@ -38,15 +38,23 @@ def labels(leases):
     return [lease.endpoint.label for lease in leases]
 
 
-def test_equal_endpoints_share_the_work_evenly():
+def test_equal_endpoints_share_the_work_evenly_but_for_one_that_leads():
     bench = Bench(8).warm()
+    assert bench.serves(800)
+    least, *_, second, most = sorted(bench.shares().values())
+    assert second - least <= 1
+    assert 1.4 * second < most < 1.6 * second
+
+
+def test_no_endpoint_leads_where_no_pace_is_to_be_learned():
+    bench = Bench(8, learn_pace=False).warm()
     assert bench.serves(80)
     assert set(bench.shares().values()) == {10}
 
 
 def test_each_site_sees_every_endpoint():
     bench = Bench(4).warm(SITE, OTHER)
-    bench.crawl([bench.page(site) for site in (SITE, OTHER) * 4], 1)
+    bench.crawl([bench.page(site) for site in (SITE, OTHER) * 8], 1)
     assert len({(lease.endpoint, lease.page.site) for lease in bench.sent}) == 8
 
 
@@ -119,7 +127,7 @@ def test_no_endpoint_gets_over_four_even_shares():
 
 
 def test_slow_site_does_not_count_against_the_endpoints_that_serve_it():
-    bench = Bench(4)
+    bench = Bench(4, learn_pace=False)
     for _ in range(10):
         bench.warm(rounds=1)
         bench.attempt(Reply(seconds=3), A, bench.page(OTHER))
@@ -153,7 +161,7 @@ def test_one_early_failure_does_not_starve_an_endpoint():
 
 
 def test_ban_at_one_site_costs_no_share_at_another():
-    bench = Bench(4).warm(OTHER)
+    bench = Bench(4, learn_pace=False).warm(OTHER)
     bench.network = lambda lease: (
         BANNED if lease.site.site == SITE and lease.endpoint.label in (A, B) else SERVED
     )

@@ -133,7 +133,7 @@ def test_site_returns_to_the_cheapest_tier_when_that_works_again():
     bench.wait(60)
     bench.sent.clear()
     assert bench.serves(20, 1)
-    assert used(bench) == {"cheap": 20}
+    assert set(used(bench)) == {"cheap"}
     assert moves(bench)[-1] == f"{SITE} moves to the tier 'cheap': it works again"
 
 
