@@ -156,8 +156,63 @@ def pace(seed):
     return figure
 
 
+# An hour's ban without warning
+
+BURN_PAGES = 3000
+
+
+def arrivals_and_bans(trace, ideal):
+    [limit] = trace.world.faults
+    return *arrivals(trace, ideal), limit.bans, trace.seconds
+
+
+def burn(seed):
+    import matplotlib.pyplot as plt
+
+    long = partial(draw, pages=BURN_PAGES)
+    world = long("burn", seed)
+    print(world)
+    [limit], addresses = world.faults, len(world.proxies)
+    figure, (alive, crawled) = plt.subplots(
+        2, sharex=True, figsize=(8, 5.4), dpi=110, layout="constrained", height_ratios=(2, 3)
+    )
+    alive.set_title(
+        f"An address that asks for over {limit.allowance} pages in {limit.window} s "
+        "is banned for an hour, without warning",
+        loc="left",
+    )
+    crawl = partial(run, "burn", seed, cpu_limit=CPU_LIMIT, draw=long, observe=arrivals_and_bans)
+    results = {contender: crawl(contender=contender) for contender in CONTENDERS}
+    _, ideal_times, _, seconds = results["proxycool"].observed
+    end = 1.25 * seconds
+
+    def plot(times, bans, label, colour, style="-"):
+        print(f"{label}: {len(times)} pages by {times[-1]:.0f} s, and {len(bans)} bans")
+        times, bans = ([time for time in each if time <= end] for each in (times, bans))
+        label = f"{label}: {len(times):,} pages, {len(bans)} of {addresses} addresses banned"
+        print(f"  in the first {end:.0f} s, {label}")
+        for axes, moments, first, step in ((alive, bans, addresses, -1), (crawled, times, 0, 1)):
+            counts = [first + step * number for number in range(len(moments) + 1)]
+            edges = [time / 60 for time in (0, *moments, end)]
+            named = label if axes is crawled else None
+            axes.stairs(counts, edges, baseline=None, color=colour, ls=style, lw=2, label=named)
+
+    for contender, (label, colour) in CONTENDERS.items():
+        times, _, bans, seconds = results[contender].observed
+        print(f"{results[contender]}\n  its last page ended at {seconds:.0f} s")
+        plot(times, bans, label, colour)
+    plot(ideal_times, [], "told the limit", GREY, "--")
+    alive.set(ylabel="addresses alive", ylim=(-1, addresses + 1))
+    alive.yaxis.get_major_locator().set_params(integer=True)
+    crawled.set(xlabel="minutes", ylabel="pages crawled", xlim=(0, end / 60), ylim=(0, None))
+    for axes in (alive, crawled):
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(frameon=False, loc="outside lower center")
+    return figure
+
+
 if __name__ == "__main__":
-    charts = {"dirty-list": dirty_list, "pace": pace}
+    charts = {"dirty-list": dirty_list, "pace": pace, "burn": burn}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("charts", nargs="*", help=f"any of {', '.join(charts)}; default: all")
     parser.add_argument("--seed", type=int, default=0)

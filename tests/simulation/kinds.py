@@ -4,7 +4,7 @@ import re
 from itertools import chain
 from random import Random
 
-from .faults import content, crawls, effects, false_pages, pages, proxies, routes, sites, tiers
+from .faults import burn, content, crawls, effects, false_pages, pages, proxies, routes, sites, tiers
 from .world import World
 
 # A mixed world has at most one fault of each group. Two limits on one site, or two stretches of
@@ -58,7 +58,8 @@ FALSE_BY_CHANCE = [false_pages.TokenBlockByChance, false_pages.TokenBlockBehindG
 TIERS = [tiers.Tiers, tiers.TiersByRequest, tiers.TierBanBegins, tiers.TierBanLifts]
 NO_REASON_TO_PAY_MORE = [proxies.Dead, sites.Outage, crawls.RouteDelay, pages.Forbidden]
 UNMIXED = [proxies.LongBlackout, proxies.OnlyGateways, crawls.Pagination, *FALSE_BY_CHANCE, *TIERS]
-ALONE = [*chain(*GROUPS, *CONTENT_GROUPS), *FALSE_PAGES, *UNMIXED]
+BURNS = [burn.Burn, burn.BurnByBucket]
+ALONE = [*chain(*GROUPS, *CONTENT_GROUPS), *FALSE_PAGES, *UNMIXED, *BURNS]
 
 
 def name_of(fault):

@@ -68,6 +68,22 @@ def test_statuses_and_headers(status, headers, sign, cause):
 
 
 @pytest.mark.parametrize(
+    ("status", "headers", "sign", "wait"),
+    [
+        (403, {"RateLimit": '"a";r=0;t=90'}, "THROTTLED", 90),
+        (403, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "0"}, "THROTTLED", None),
+        (429, {"RateLimit": '"a";r=0;t=90'}, "THROTTLED", 90),
+        (403, {"RateLimit": '"a";r=0;t=90', "Retry-After": "5"}, "THROTTLED", 5),
+        (403, {"RateLimit": '"a";r=1;t=90'}, "REFUSED", None),
+        (200, {"RateLimit": '"a";r=0;t=90'}, "SERVED", None),
+    ],
+)
+def test_ban_status_with_no_requests_remaining_is_a_limit(status, headers, sign, wait):
+    outcome = read(status, headers).outcome
+    assert (outcome.sign.name, outcome.retry_after) == (sign, wait)
+
+
+@pytest.mark.parametrize(
     ("headers", "seconds"),
     [
         ({"Retry-After": " 120 "}, 120),
