@@ -37,9 +37,16 @@ class Need(Enum):
         is_dire = not doubt.is_answer or (sighting and lease.site.truth.is_weak(sighting))
         if is_dire and (may_be_outage or case.is_in_question or case.is_full(lease.proxy)):
             return cls.TROUBLE
-        is_run = not sighting and case.is_full(lease.proxy)  # one status, to page after page
-        is_routes_own = is_run and lease.site.last_served > case.runs[lease.proxy][0].lease.serial
-        return cls.TROUBLE if is_routes_own else cls.of_witness(doubt, case)
+        run = case.runs.get(lease.proxy, [])
+        if (
+            doubt.is_answer
+            and not sighting
+            and run[1:]
+            and lease.site.last_served > run[0].lease.serial
+        ):
+            # One status to page after page, while other routes are served.
+            return cls.TROUBLE if case.is_full(lease.proxy) else cls.NEWS
+        return cls.of_witness(doubt, case)
 
 
 class Controls:

@@ -407,7 +407,7 @@ def _is_fresh(doubt: Doubt) -> bool:
     moves = page.policy.session_failover == "move" and doubt.outcome.sign is Sign.REFUSED
     if lease.is_pinned and (moves or ENDPOINT in doubt.outcome.suspects):
         return True
-    return not page.standing_doubts
+    return not (page.standing_doubts or any(each.outcome.is_told for each in page.doubts))
 
 
 def _speaks_of_site(doubt: Doubt) -> bool:

@@ -159,6 +159,7 @@ class Settling:
         self._showed_nothing(via, site)
 
     def _condemn(self, doubt: Doubt, now: float) -> None:
+        self._controls.refill(doubt.lease.site)
         if doubt.is_answer:
             self._evidence.discredit(doubt)
         self._results.doubted(doubt, now)

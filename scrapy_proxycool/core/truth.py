@@ -155,7 +155,8 @@ class Truth:
 
     def retract(self, sighting: Sighting) -> None:
         """The spider has found that an accepted page was a block."""
-        sighting.shape.credit = max(sighting.shape.credit - 2, -1)
+        is_news = not self._is_repeated(sighting.content)  # one page counts against a shape once
+        sighting.shape.credit = max(sighting.shape.credit - 1 - is_news, -1)
 
     def _is_repeated(self, content: Content) -> bool:
         return self._urls.get(content.digest, "") is None

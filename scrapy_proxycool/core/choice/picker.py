@@ -193,8 +193,10 @@ class Picker:
             return True
         # Requests are piling up on it, while others are answered.
         late = self._now - 2 * site.latencies[self._page.renders].median
-        return (
-            proxy.in_flight > 2 and proxy.answered_at < late and site.last_served > proxy.answered
+        if proxy.in_flight <= 2 or proxy.answered_at >= late:
+            return False
+        return any(
+            e.proxy is proxy and 0 < e.serial < site.last_served for e in self._breakers.leases
         )
 
     def _note(self, lack: Lack) -> None:

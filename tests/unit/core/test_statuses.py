@@ -60,11 +60,11 @@ def test_one_false_404_is_forgotten():
     bench = Bench([gateway()]).warm(rounds=4)
     bench.network = lambda lease: SERVED if bench.sent[1:] else NOT_FOUND
     assert bench.serves(1)
-    pages = bench.pages(300)
+    pages = bench.pages(600)
     bench.spoil(pages[::10], NOT_FOUND)
-    assert bench.wrong(pages) == [NOT_FOUND] * 30
+    assert bench.wrong(pages) == [NOT_FOUND] * 60
     fetches = Counter(lease.url for lease in bench.sent)
-    assert max(fetches[page.url] for page in pages[200::10]) <= 2
+    assert max(fetches[page.url] for page in pages[500::10]) <= 2
 
 
 def test_page_whose_answers_never_agree_is_delivered_in_the_end():
