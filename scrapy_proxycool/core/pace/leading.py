@@ -82,7 +82,7 @@ class Lead:
 
     def banned(self, usage: Usage, others: list[Usage], kind: Hashable, now: float) -> bool:
         """Take an address out of the running. Returns whether that has taught a slower rate."""
-        count, span = usage.count, max(now - usage.since, 1e-3)
+        count, span = usage.count - usage.out, max(now - usage.since, 1e-3)
         ranked = sorted((each for each in others if each is not usage), key=lambda e: -e.count)
         served = [each.count - each.out for each in ranked if not each.refused]
         has_led = kind is not None and count >= max(served, default=0) > 0
@@ -99,7 +99,7 @@ class Lead:
             return False
         if self.rate and BEHIND * count > self._count:  # so the window is no longer than we took it
             gained = (count - self._count) / max(span - self._span, 1e-3)
-            self.rate = min(BEHIND * self.rate, max(gained, self.rate / 2))
+            self.rate = min(BEHIND * self.rate, gained)
             for each in others:
                 each.count, each.since = 0, now
             self._runner_up = self.total = 0
