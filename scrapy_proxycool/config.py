@@ -71,6 +71,11 @@ def is_enabled(settings: BaseSettings) -> bool:
     return bool(_setting(settings, "PROXYCOOL_ENABLED", values.flag))
 
 
+def is_fed(spider: object) -> bool:
+    """Whether it is one of scrapy-redis's spiders, which wait for start URLs."""
+    return hasattr(spider, "redis_key") and hasattr(spider, "schedule_next_requests")
+
+
 def _setting(settings: BaseSettings, name: str, read: Callable[[Any], Any]) -> Any:
     value = settings.get(name, SETTINGS[name])
     with located(name):
@@ -175,6 +180,8 @@ class Config:
 def _policy_layers(settings: BaseSettings, spider: object) -> Iterable[tuple[str, dict[str, Any]]]:
     own = getattr(spider, "proxycool_policy", None) or {}
     layers: dict[str, dict[str, Any]] = {
+        # Its next start URLs may be for other sites, so an outage is no reason to close.
+        "RedisSpider": {"max_outage": 0.0} if is_fed(spider) else {},
         "settings.py": {},
         "custom_settings": {},
         "proxycool_policy": read_fields(own, frozenset(READERS), "proxycool_policy"),

@@ -61,6 +61,7 @@ class ProxyCoolMiddleware:
         runtime = self.runtime
         if not runtime.selfcheck.passed:
             await runtime.selfcheck.run()
+        runtime.parking.arrived()
         if (page := runtime.reader.read(request)) is None:
             self._pages.pop(request, None)
             return None
@@ -74,7 +75,7 @@ class ProxyCoolMiddleware:
             lease = asked
         else:
             before = page.waited
-            lease = await self._wait(request, asked)
+            lease = await self._wait(request, asked, is_untried=page.is_as_new)
             runtime.telemetry.count("waited_seconds", page.waited - before)
         if lease is None:
             return self._defer(request, page)
@@ -150,10 +151,12 @@ class ProxyCoolMiddleware:
 
     async def _await_verdict(self, request: Request, page: CrawlPage) -> None:
         if page.verdict is Verdict.WITHHOLD:
-            page.verdict = await self._wait(request, self._driver.verdict_on(page))
+            page.verdict = await self._wait(
+                request, self._driver.verdict_on(page), is_untried=False
+            )
 
-    async def _wait(self, request: Request, until: Deferred[_T]) -> _T:
-        unpark = None if until.called else self.runtime.parking.park(request)
+    async def _wait(self, request: Request, until: Deferred[_T], *, is_untried: bool) -> _T:
+        unpark = None if until.called else self.runtime.parking.park(request, is_untried=is_untried)
         try:
             return await maybe_deferred_to_future(until)
         finally:
@@ -173,6 +176,7 @@ class ProxyCoolMiddleware:
 
     def _never_sent(self, request: Request, error: Exception | None = None) -> None:
         """It went without the pool, or the cache or another middleware answered in our place."""
+        self.runtime.parking.arrived()
         if (page := self._pages.pop(request, None)) and page.lease:
             self._driver.release(page.lease)
         guard.release(request, error)

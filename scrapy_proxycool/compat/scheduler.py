@@ -2,51 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sized
-from typing import Any, Protocol
+from collections.abc import Sized
+from typing import Any
 
-from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.pqueues import DownloaderAwarePriorityQueue
 
 from .engine import engine_of
 from .selfcheck import override
 
 
-class Queue:
+class _Queue:
     """The scheduler's own methods."""
 
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
-        self.pop: Callable[[], Request | None] = scheduler.next_request
-        self.push: Callable[[Request], bool] = scheduler.enqueue_request
-        kind = getattr(scheduler, "pqclass", None)
-        # It offers the site with the fewest active requests, whatever their priority.
-        self.is_by_slot = isinstance(kind, type) and issubclass(kind, DownloaderAwarePriorityQueue)
-
-    def size(self) -> int | None:
-        return len(self._scheduler) if isinstance(self._scheduler, Sized) else None
+        self.next_request, self.enqueue_request = scheduler.next_request, scheduler.enqueue_request
 
 
-class Feeder(Protocol):
-    def next_request(self, queue: Queue) -> Request | None: ...
-
-    def enqueued(self, request: Request) -> None: ...
-
-    def is_paused(self) -> bool: ...
+class _SizedQueue(_Queue):
+    def __len__(self) -> int:
+        return len(self._scheduler)
 
 
-def feed_through(crawler: Crawler, feeder: Feeder) -> None:
+def feed_through(crawler: Crawler, feeder: Any) -> None:
     engine = engine_of(crawler)
     scheduler = engine._slot.scheduler
-    queue = Queue(scheduler)
-
-    def enqueue_request(request: Request) -> bool:
-        feeder.enqueued(request)
-        return queue.push(request)
-
-    override(scheduler, "next_request", lambda _: lambda: feeder.next_request(queue), engine)
-    override(scheduler, "enqueue_request", lambda _: enqueue_request, engine)
+    feeder.attach((_SizedQueue if isinstance(scheduler, Sized) else _Queue)(scheduler))
+    override(scheduler, "next_request", lambda _: feeder.next_request, engine)
+    override(scheduler, "enqueue_request", lambda _: feeder.enqueue_request, engine)
+    override(scheduler, "has_pending_requests", lambda has: lambda: has() or feeder.in_hand() > 0)
+    if hasattr(scheduler, "close"):
+        override(scheduler, "close", lambda close: lambda why: feeder.empty_hand() or close(why))
     # An empty answer alone would tell a lazy `start()` to send more.
     override(
         engine.downloader,

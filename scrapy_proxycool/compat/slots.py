@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.httpobj import urlparse_cached
 
 from .engine import engine_of
 from .selfcheck import HookFailed
@@ -26,23 +28,46 @@ def check_slots(crawler: Crawler) -> None:
             raise HookFailed(f"{type(downloader).__name__} has no {name}")
 
 
-def park(crawler: Crawler, request: Request) -> Callable[[], None]:
-    """Let the crawl go on around a waiting request, until the returned function is called.
-
-    The request stops counting towards CONCURRENT_REQUESTS, and starts counting towards its slot so
-    that DownloaderAwarePriorityQueue turns to other sites.
-    """
+def lend_place(crawler: Crawler) -> Callable[[], None]:
+    """Allow one request over CONCURRENT_REQUESTS, until the returned function is called."""
     downloader = engine_of(crawler).downloader
-    _, slot = downloader._get_slot(request, *_spider_argument(crawler))
     allowance = 1 if downloader.total_concurrency else 0  # zero means no limit
-    slot.active.add(request)
     downloader.total_concurrency += allowance
 
-    def unpark() -> None:
-        slot.active.discard(request)
+    def take_back() -> None:
         downloader.total_concurrency -= allowance
 
-    return unpark
+    return take_back
+
+
+class _Active(set[Request]):
+    """A slot's requests, which can seem more than any other slot has."""
+
+    crowds = 0
+    has_work: Callable[[], bool]
+
+    def __len__(self) -> int:
+        return super().__len__() + (1_000_000 if self.crowds and not self.has_work() else 0)
+
+
+def pass_over(
+    crawler: Crawler, request: Request, has_work: Callable[[str], bool]
+) -> Callable[[], None]:
+    """Until the returned function is called, DownloaderAwarePriorityQueue turns to other slots.
+
+    That is only while `has_work(slot)` is false, and never for a slot that sites may share.
+    """
+    key, slot = engine_of(crawler).downloader._get_slot(request, *_spider_argument(crawler))
+    if not isinstance(slot.active, _Active):
+        slot.active = _Active(slot.active)
+        slot.active.has_work = partial(has_work, key)
+    is_own = key == urlparse_cached(request).hostname
+    slot.active.crowds += is_own
+
+    def undo() -> None:
+        slot.active.crowds -= is_own
+
+    return undo
 
 
 async def download_in_slot(crawler: Crawler, request: Request) -> Response:

@@ -25,6 +25,7 @@ from ..core.pool import Lease, Progress, Purpose, Watch
 from ..handlers import Handlers
 from ..handlers.metering import travelled
 from .answers import AnswerReader, with_wall
+from .bodies import shortened
 from .checking import CheckDeadline
 from .download import Transport, download_timeout
 from .driver import Driver
@@ -97,7 +98,9 @@ class Departures:
             self._driver.settle()
         if isinstance(result, Exception):
             raise result
-        return result
+        # Scrapy holds on to a withheld answer, and this one's turn will be long in coming.
+        is_put_off = page.verdict is Verdict.WITHHOLD and reading.outcome.retry_after
+        return shortened(result, request) if is_put_off and result.status >= 400 else result
 
     def _depart(self, lease: Lease, timeout: float) -> Lease:
         departed = self._pool.depart(lease, self._driver.now(), timeout)

@@ -1,9 +1,10 @@
-"""Where requests wait, so that they starve no other site, cost no CPU and take bounded memory.
+"""How many requests wait in memory, so that they starve no site and a kill loses few of them.
 
-A waiting request is parked: it gives up its place among CONCURRENT_REQUESTS. Once a lane has enough
-parked, it is crowded, and its other requests stay in the scheduler. They are set back there, once,
-behind everything else. When one of those comes up again nothing else is left, and the engine is
-paused until a lane has room or a request for another is scheduled.
+A waiting request is parked: it gives up its place among CONCURRENT_REQUESTS. That many may be
+parked in all, which is enough to resume at full speed. Beyond it, a lane needs only one untried
+page that is ready to go, as its probe. It is then crowded, and the rest stay in the scheduler.
+
+A page whose result is withheld is parked too, but is no such probe: it needs others to go on.
 """
 
 from __future__ import annotations
@@ -14,20 +15,21 @@ from collections.abc import Callable
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ..compat.scheduler import Queue, wake_engine
-from ..compat.slots import park
+from ..compat.scheduler import wake_engine
+from ..compat.slots import lend_place, pass_over
+from .backlog import Backlog, Lane, Queue
+from .clock import Timer
 from .driver import Driver
 from .meta import PageReader
-from .record import SET_BACK, Records
+from .record import Records
+from .start_urls import take_start_urls
 from .telemetry import Telemetry
 
-MAX_PARKED = 10_000  # lanes get fewer places each beyond this, and none beyond twice this
-MIN_PER_LANE = 64
-SET_BACK_PRIORITY = 1_000_000
-BATCH = 200  # requests set back in one turn of the reactor
+USUAL_PLACES = 16  # where CONCURRENT_REQUESTS sets no limit
+MAX_PER_LANE = 64  # of every kind, or twice CONCURRENT_REQUESTS if that is more
+MAX_PARKED = 20_000
 POLL = 2.0  # the longest pause, since other processes may fill a shared scheduler
-
-_Lane = tuple[str, str]
+ARRIVAL = 0.01  # seconds, after which a request is taken to be held up by another middleware
 
 
 class Parking:
@@ -40,121 +42,109 @@ class Parking:
         telemetry: Telemetry,
     ) -> None:
         self._crawler, self._driver, self._telemetry = crawler, driver, telemetry
-        self._lane_of, self._records = reader.lane_of, records
-        # More than any other site can have in progress, so the scheduler prefers every other site.
-        self._per_lane = max(MIN_PER_LANE, 2 * crawler.settings.getint("CONCURRENT_REQUESTS"))
-        self._parked: Counter[_Lane] = Counter()
+        self._reader, self._records = reader, records
+        self._places = crawler.settings.getint("CONCURRENT_REQUESTS") or USUAL_PLACES
+        self._per_lane = max(MAX_PER_LANE, 2 * self._places)
+        self._parked: Counter[Lane] = Counter()
+        self._untried: Counter[Lane] = Counter()
         self._total = 0
-        self._crowded: set[_Lane] = set()
-        self._lanes_are_sites = True
-        self._set_back: Counter[_Lane] = Counter()
-        self._wanted: set[_Lane] = set()  # have room again, and requests that were set back
-        self._to_sift: int | None = 0  # what is left of one pass through the scheduler
-        self._has_passed = False  # an earlier run may have set requests back too
+        self._crowded: dict[Lane, Callable[[], None]] = {}  # and how to undo `pass_over`
+        self._coming = 0  # have left the scheduler, and may be about to park
+        self._arrival: Timer | None = None
         self._paused_until = 0.0
+        self._backlog: Backlog
 
-    def park(self, request: Request) -> Callable[[], None]:
-        lane = self._lane_of(request) or ("", "")
-        undo = park(self._crawler, request)
-        self._parked[lane] += 1
-        self._total += 1
-        self._lanes_are_sites &= not lane[1]
-        if self._parked[lane] >= self._limit:
-            self._crowded.add(lane)
-            self._wanted.discard(lane)
-        wake_engine(self._crawler)
+    def attach(self, queue: Queue) -> None:
+        self._backlog = Backlog(queue, self._lane_of, lambda: self._telemetry.count("deferrals"))
+
+    def _lane_of(self, request: Request) -> Lane:
+        # A retry has been here before, so it adds nothing, and its evidence is waiting for it.
+        return None if self._records.is_retry(request) else self._reader.lane_of(request)
+
+    def park(self, request: Request, *, is_untried: bool) -> Callable[[], None]:
+        lane = self._reader.lane_of(request) or ("", "")
+        take_place_back = lend_place(self._crawler)
+
+        def count(change: int) -> None:
+            self._total += change
+            self._parked[lane] += change
+            self._untried[lane] += change * is_untried
+            self._review(lane, request)
+            if not self._parked[lane]:
+                del self._parked[lane], self._untried[lane]
 
         def unpark() -> None:
-            undo()
-            self._total -= 1
-            self._parked[lane] -= 1
-            if lane in self._crowded and self._parked[lane] <= self._limit * 3 // 4:
-                self._make_room(lane)
-            if not self._parked[lane]:
-                del self._parked[lane]
+            take_place_back()
+            count(-1)
 
+        count(+1)
+        wake_engine(self._crawler)
         return unpark
 
-    @property
-    def _limit(self) -> int:
-        return max(1, min(self._per_lane, MAX_PARKED // len(self._parked)))
+    def park_early(self, request: Request) -> Callable[[], None]:
+        """For one that waits in an earlier middleware."""
+        self.arrived()
+        return self.park(request, is_untried=True)
 
-    def _make_room(self, lane: _Lane) -> None:
-        self._crowded.remove(lane)
-        if lane in self._set_back:
-            self._wanted.add(lane)
-            self._to_sift = None
-        self._paused_until = 0.0
+    def _review(self, lane: tuple[str, str], request: Request) -> None:
+        is_crowded = self._parked[lane] >= self._per_lane or (
+            self._untried[lane] > 0 and self._total >= self._places
+        )
+        if is_crowded == (lane in self._crowded):
+            return
+        self._backlog.set_crowded(lane, is_crowded)
+        if is_crowded:
+            self._crowded[lane] = pass_over(self._crawler, request, self._backlog.has_work_for)
+        else:
+            self._crowded.pop(lane)()
+            self._paused_until = 0.0
+            wake_engine(self._crawler)
+
+    # The engine takes many requests at once, before any of them could show that its lane is full.
+
+    def arrived(self) -> None:
+        self._coming = max(0, self._coming - 1)
+        if self._arrival and not self._coming:
+            self._arrival.cancel()
+            self._stop_expecting()
+
+    def _expect(self) -> None:
+        self._coming += 1
+        if self._total and self._total + self._coming >= self._places and not self._arrival:
+            self._arrival = self._driver.clock.callLater(ARRIVAL, self._stop_expecting)
+
+    def _stop_expecting(self) -> None:
+        self._coming, self._arrival = 0, None
         wake_engine(self._crawler)
 
     # What the engine asks
 
     def is_paused(self) -> bool:
-        if self._paused_until and self._driver.now() < self._paused_until:
+        if self._arrival or (self._paused_until and self._driver.now() < self._paused_until):
             return True
-        return self._driver.pool.is_full or self._total >= 2 * MAX_PARKED
+        return self._driver.pool.is_full or self._total >= MAX_PARKED
 
-    def enqueued(self, request: Request) -> None:
-        if self._paused_until and not self._must_stay(request, self._lane_of(request)):
+    def enqueue_request(self, request: Request) -> bool:
+        if self._paused_until and self._backlog.can_go(request):
             self._paused_until = 0.0
-
-    def next_request(self, queue: Queue) -> Request | None:
-        if not (self._crowded or self._set_back):
-            return queue.pop()
-        for _ in range(BATCH):
-            if (request := queue.pop()) is None:
-                self._set_back.clear()
-                self._wanted.clear()
-                return None
-            lane = self._lane_of(request)
-            times = request.meta.get(SET_BACK, (0, 0, 0))[2]
-            if times and lane is not None and lane in self._set_back:
-                self._count(lane, -1)
-            if lane is None or not self._must_stay(request, lane):
-                return request
-            by_slot = queue.is_by_slot and self._lanes_are_sites
-            goes_on = not by_slot and (not times or self._sifts(queue))
-            self._put_back(queue, request, lane, times + goes_on)
-            if not goes_on:
-                self._paused_until = self._driver.now() + POLL
-                return None
-        wake_engine(self._crawler)
-        return None
-
-    def _must_stay(self, request: Request, lane: _Lane | None) -> bool:
-        # A retry has been parked before, so it adds nothing, and its evidence is waiting for it.
-        return lane in self._crowded and not self._records.is_retry(request)
-
-    def _sifts(self, queue: Queue) -> bool:
-        """Whether to look further among the requests that were set back, for one that can go."""
-        if self._to_sift is None or (not self._has_passed and not self._to_sift):
-            size = queue.size() or self._set_back.total()
-            self._to_sift = size if self._wanted else max(0, size - self._set_back.total())
-        if self._to_sift and (self._wanted or not self._has_passed):
-            self._to_sift -= 1
-            self._has_passed |= not self._to_sift
+        if self._records.is_retry(request) and self._reader.lane_of(request) in self._crowded:
+            self._backlog.hand_over(request)  # or it might lie behind all that stay
             return True
-        self._has_passed = True
-        while self._wanted:  # another process must have taken them
-            del self._set_back[self._wanted.pop()]
-        return False
+        return self._backlog.push(request)
 
-    def _put_back(self, queue: Queue, request: Request, lane: _Lane, times: int) -> None:
-        meta = request.meta
-        priority, dont_filter, before = meta.get(
-            SET_BACK, (request.priority, request.dont_filter, 0)
-        )
-        meta[SET_BACK] = (priority, dont_filter, times)
-        # Sinking further each time makes them take turns, also in a last-in, first-out queue.
-        request.priority, request.dont_filter = priority - times * SET_BACK_PRIORITY, True
-        queue.push(request)
-        if times:
-            self._count(lane, +1)
-        if times > before:
-            self._telemetry.count("deferrals")
+    def next_request(self) -> Request | None:
+        backlog = self._backlog
+        if (request := backlog.pop()) is not None:
+            self._expect()
+        elif backlog.is_searching or (self._total and take_start_urls(self._crawler, backlog)):
+            wake_engine(self._crawler)
+        elif self._crowded:
+            backlog.rest(now := self._driver.now())
+            self._paused_until = now + POLL
+        return request
 
-    def _count(self, lane: _Lane, change: int) -> None:
-        self._set_back[lane] += change
-        if not self._set_back[lane]:
-            del self._set_back[lane]
-            self._wanted.discard(lane)
+    def in_hand(self) -> int:
+        return self._backlog.in_hand
+
+    def empty_hand(self) -> None:
+        self._backlog.empty_hand()

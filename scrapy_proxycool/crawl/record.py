@@ -21,9 +21,9 @@ from ..core.outcome import Attempt
 from ..core.pool import Lease, Page
 from ..core.states import Cause, Phase
 from ..handlers.base import Handler
+from .bodies import shortened
 
 KEY = "_proxycool"
-SET_BACK = "_proxycool_set_back"  # on a request that went straight back into the scheduler
 MAX_KEPT = 2000
 
 
@@ -53,6 +53,11 @@ class CrawlPage(Page):
     reading: Reading | None = None
     verdict: Verdict | GiveUp = Verdict.RETRY
 
+    @property
+    def is_as_new(self) -> bool:
+        """Untried, or tried once and not at fault. No evidence is waiting for such a page."""
+        return len(self.doubts) <= 1 and not self.standing_doubts
+
 
 def _hops(request: Request) -> int:
     return int(request.meta.get("retry_times", 0) + request.meta.get("redirect_times", 0))
@@ -62,8 +67,6 @@ def take_record(request: Request) -> dict[str, Any] | None:
     """Clear all that an earlier attempt left on the request; return the record if it is its."""
     guard.release(request)
     meta = request.meta
-    if SET_BACK in meta:
-        request.priority, request.dont_filter, _ = meta.pop(SET_BACK)
     record: dict[str, Any] | None = meta.pop(KEY, None)
     if record is None:
         return None
@@ -84,9 +87,9 @@ class Records:
         self._kept: OrderedDict[str, CrawlPage] = OrderedDict()
 
     def is_retry(self, request: Request) -> bool:
-        """Whether this process has just sent the request round again itself."""
+        """Whether this process has just sent the request round again, as a page in doubt."""
         record = request.meta.get(KEY, ())
-        return "resume" in record and record["luggage"] in self._kept
+        return "in_doubt" in record and record["luggage"] in self._kept
 
     def recall(self, record: dict[str, Any]) -> CrawlPage | None:
         return self._kept.pop(record["luggage"], None)
@@ -103,6 +106,7 @@ class Records:
         """`keep`: another request is about to go on with the page."""
         token = None
         if keep and (page.doubts or page.redirects):
+            page.response = page.response and shortened(page.response, request)
             self._kept[token := uuid.uuid4().hex] = page
             if len(self._kept) > MAX_KEPT:
                 self._kept.popitem(last=False)
@@ -126,7 +130,10 @@ class Records:
         # It goes first, while the traffic that it will be compared with is still flowing.
         copy = request.replace(priority=request.priority + 1, dont_filter=True)
         copy.meta.pop("cached_response", None)
-        self.save(page, copy, keep=True)["resume"] = (request.priority, request.dont_filter)
+        record = self.save(page, copy, keep=True)
+        record["resume"] = (request.priority, request.dont_filter)
+        if not page.is_as_new:
+            record["in_doubt"] = True
         return copy
 
 

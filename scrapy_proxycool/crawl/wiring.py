@@ -86,7 +86,7 @@ class Runtime:
         hooks.add("notice the spider closing", before_closing, self._begin_closing)
         hooks.add("let requests wait", check_slots)
         hooks.add("leave waiting requests in the scheduler", feed_through, self.parking)
-        hooks.add("keep robots.txt in force", watch_robots_waits, self.parking.park)
+        hooks.add("keep robots.txt in force", watch_robots_waits, self.parking.park_early)
         config.handlers.add_hooks(hooks)
         hooks.add("give requests their proxies", intercept_downloads, self.departures.send)
         driver.listen(Changed, self._retire)

@@ -12,7 +12,6 @@ from spiders import QUICK, Pages, SteppedClock, assert_all_served, failed, serve
 
 from scrapy_proxycool import Phase, State, Transition
 from scrapy_proxycool.core.endpoint import parse_url
-from scrapy_proxycool.crawl.parking import MIN_PER_LANE
 from scrapy_proxycool.stores import open_store
 from scrapy_proxycool.stores.base import Write
 from scrapy_proxycool.testing import Fault, Lab
@@ -130,7 +129,7 @@ def test_scrapy_redis_workers_share_limits_wait_idly_and_outlive_a_kill(two_site
             return client.info("commandstats")["cmdstat_zremrangebyrank"]["calls"]
 
         eventually(lambda: len(fetched("/free")) == len(free), 60)
-        eventually(lambda: client.zcard("pages:requests") <= len(busy) - 2 * MIN_PER_LANE, 60)
+        eventually(lambda: client.zcard("pages:requests") < len(busy), 60)
         time.sleep(1)
         before = pops()
         time.sleep(3)
@@ -139,7 +138,7 @@ def test_scrapy_redis_workers_share_limits_wait_idly_and_outlive_a_kill(two_site
     lab.heal()
 
     assert failed(survivor.wait()) == []
-    assert len(served(survivor)) >= len(fetched("/busy")) >= len(busy) - MIN_PER_LANE - 16
+    assert len(served(survivor)) >= len(fetched("/busy")) >= len(busy) - 2 * 16
     for route in product(range(4), lab.hosts):
         hits = [hit for hit in lab.hits if (hit.proxy, hit.site) == route]
         assert all(a.end <= b.start for a, b in pairwise(hits))

@@ -72,6 +72,7 @@ class Pages(scrapy.Spider):
             "message": str(failure.value),
             "attempts": [str(each) for each in getattr(failure.value, "attempts", ())],
             "last": response and (response.status, response.body[:200]),
+            "last_size": response and len(response.body),
         }
 
 
@@ -196,3 +197,11 @@ class Swallows:
         if not request.meta.get("swallowed"):
             return request.replace(meta={**request.meta, "swallowed": True}, dont_filter=True)
         return None
+
+
+class Unserialisable(Pages):
+    """The requests for `/busy` pages have a callback that JOBDIR cannot save."""
+
+    def request(self, each):
+        request = super().request(each)
+        return request.replace(callback=lambda response: None) if "/busy" in each else request
