@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from scrapy.settings import BaseSettings
 
-from .compat.components import component_classes
-from .config import PRIORITY
+from .config import PRIORITY, is_enabled
 from .contracts import CONTRACTS
+from .core.values import ConfigError
+from .doors.install import wrap_components
+from .doors.settings import component_classes
 from .items import ProvenanceMiddleware
 from .middleware import ProxyCoolMiddleware
 
@@ -23,6 +27,9 @@ class Addon:
             settings.setdefault_in_component_priority_dict(
                 "DOWNLOADER_MIDDLEWARES", ProxyCoolMiddleware, PRIORITY
             )
+        with suppress(ConfigError):  # which the middleware reports
+            if is_enabled(settings):
+                wrap_components(settings)
         if settings.get("PROXYCOOL_ITEM_FIELD"):
             # Near the engine, so that it also sees the items that other middlewares add.
             settings.setdefault_in_component_priority_dict(

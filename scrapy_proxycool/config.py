@@ -19,12 +19,12 @@ from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
 from .classify.hooks import load_hooks
-from .compat.components import component_classes
 from .core import values
 from .core.bulk import collector_paused
 from .core.endpoint import Endpoint, distinct, split_urls
 from .core.policy import READERS, Policies, read_fields
 from .core.values import ConfigError, check_names, located
+from .doors.settings import component_classes
 from .handlers import Handlers
 from .lists.sources import Source, read_entry
 

@@ -18,7 +18,6 @@ from scrapy.http import Response
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from .compat import guard
 from .config import is_enabled
 from .core.events import GiveUp, Reason, Verdict
 from .core.outcome import Outcome
@@ -29,6 +28,7 @@ from .crawl.clock import Clock
 from .crawl.departures import LeaseWithdrawn
 from .crawl.record import CrawlPage, take_record
 from .crawl.wiring import Runtime
+from .doors import guard
 
 if TYPE_CHECKING:
     from typing_extensions import Self

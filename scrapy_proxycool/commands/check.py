@@ -12,12 +12,12 @@ from scrapy import Spider
 from scrapy.commands import ScrapyCommand
 
 from ..classify.hooks import refuse_async_hooks
-from ..compat.components import component_classes
 from ..config import PREFIX, Config, is_enabled
 from ..core.outcome import printable
 from ..core.policy import READERS
 from ..core.values import ConfigError, located, plain
 from ..crawl.spelling import check_spelling
+from ..doors.settings import component_classes
 from ..middleware import ProxyCoolMiddleware
 from ..stores import is_file, open_store
 from .common import load_spider, print_json, print_table, settings_of

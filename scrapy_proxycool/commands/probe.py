@@ -17,10 +17,9 @@ from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..classify.classifier import Classifier
-from ..compat import guard
-from ..compat.departure import Fetch, intercept_downloads
 from ..compat.environment import take_environment_proxy
 from ..compat.selfcheck import SelfCheck
+from ..compat.wrappers import intercept_downloads
 from ..config import PRIORITY, Config
 from ..core.endpoint import Endpoint
 from ..core.outcome import Outcome, Sign
@@ -31,6 +30,8 @@ from ..crawl.clock import ReactorClock
 from ..crawl.download import Transport, download_timeout
 from ..crawl.meta import site_of
 from ..crawl.watchdog import Download, Watchdog
+from ..doors import guard
+from ..doors.handler import Fetch
 from ..errors import CannotCarry
 from .common import config_of, load_spider, print_json, print_table
 

@@ -16,9 +16,8 @@ from typing import Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from .departure import unhooked_fetch
-from .engine import download_handler
 from .selfcheck import HookFailed
+from .wrappers import handler_wrapper
 
 _TIMEOUT = 2.0
 _POLL_INTERVAL = 0.05
@@ -39,14 +38,16 @@ class _Tripwire(dict[str, Any]):
 
 
 async def check_reads_proxy(crawler: Crawler, scheme: str) -> None:
+    if not (wrapper := handler_wrapper(crawler, scheme)):
+        return
     with _listening() as (site, visited), _listening() as (proxy, _):
         request = Request(f"{scheme}://{site}/")
         # The proxy is a real one for a handler that works on a copy of the meta.
         request._meta = _Tripwire(proxy=f"http://{proxy}", download_timeout=_TIMEOUT)
         with suppress(Exception):
-            await unhooked_fetch(crawler)(request)
+            await wrapper.fetch(request)
     if visited.is_set():
-        name = type(download_handler(crawler, scheme)).__name__
+        name = type(wrapper.wrapped).__name__
         raise HookFailed(f'{name} ignores meta["proxy"]; choose another in DOWNLOAD_HANDLERS')
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from scrapy.crawler import Crawler
 
-from .engine import download_handler
+from .wrappers import download_handler
 
 MAX_IDLE_CLIENTS = 256
 

@@ -7,7 +7,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils._compression import _DecompressionMaxSizeExceeded
 
-from .components import component_classes
+from ..doors.settings import component_classes
 
 TRIED_BYTES = 256 * 1024
 

@@ -12,10 +12,10 @@ from scrapy.http import Response
 from twisted.internet.endpoints import HostnameEndpoint, TCP4ClientEndpoint
 from twisted.web.client import HTTPConnectionPool
 
-from .departure import Fetch
-from .engine import download_handler
+from ..doors.handler import Fetch
 from .selfcheck import HookFailed
 from .tls import accepts_any_certificate, certificate_check, check_connection
+from .wrappers import download_handler
 
 MAX_IDLE_CONNECTIONS = 256
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from .engine import download_handler
 from .selfcheck import override
+from .wrappers import download_handler
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Page

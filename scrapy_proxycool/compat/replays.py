@@ -11,7 +11,7 @@ from contextvars import ContextVar
 
 from scrapy.crawler import Crawler
 
-from .engine import download_handler
+from .wrappers import download_handler
 
 may_replay = ContextVar("may_replay", default=True)
 

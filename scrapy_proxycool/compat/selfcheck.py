@@ -14,7 +14,6 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from ..core.values import ConfigError
-from .engine import engine_of
 
 
 class HookFailed(Exception):
@@ -76,7 +75,7 @@ class SelfCheck:
             await self.run()
         if self._problem and self._stops_start:
             # Scrapy only logs what a signal's receiver raises, but starts the engine next.
-            engine = engine_of(self._crawler)
+            engine: Any = self._crawler.engine
             engine.start = engine.start_async = self._refuse
 
     def _refuse(self, *args: object, **kwargs: object) -> None:

@@ -23,7 +23,14 @@ def _spider_argument(crawler: Crawler) -> list[Any]:
 
 def check_slots(crawler: Crawler) -> None:
     downloader = engine_of(crawler).downloader
-    for name in ("_enqueue_request", "_get_slot", "active", "slots", "total_concurrency"):
+    for name in (
+        "_enqueue_request",
+        "_get_slot",
+        "active",
+        "handlers",
+        "slots",
+        "total_concurrency",
+    ):
         if not hasattr(downloader, name):
             raise HookFailed(f"{type(downloader).__name__} has no {name}")
 

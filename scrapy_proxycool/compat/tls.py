@@ -15,7 +15,7 @@ from twisted.protocols.tls import TLSMemoryBIOProtocol
 from twisted.python.failure import Failure
 from zope.interface import alsoProvides  # type: ignore[import-untyped]
 
-from .engine import download_handler
+from .wrappers import download_handler
 
 Chain: TypeAlias = tuple[bytes, ...]  # in DER, the server's own certificate first
 Check: TypeAlias = Callable[[Chain], bool]  # whether the request may be written

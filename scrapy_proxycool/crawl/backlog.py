@@ -12,9 +12,11 @@ import math
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Sized
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 from scrapy import Request
+
+from ..doors.scheduler import Queue
 
 SET_BACK = "_proxycool_set_back"  # its own priority and dont_filter, and how deep it lies
 SEEN = "_proxycool_seen"  # the count that it is part of, the search that met it, and how often
@@ -29,12 +31,6 @@ RECOUNT, RECOUNT_EACH = 30.0, 0.02
 Lane: TypeAlias = tuple[str, str] | None
 
 
-class Queue(Protocol):
-    def enqueue_request(self, request: Request) -> bool: ...
-
-    def next_request(self) -> Request | None: ...
-
-
 class Backlog:
     def __init__(
         self,
@@ -47,6 +43,7 @@ class Backlog:
         self._hand: dict[Lane, deque[Request]] = {}
         self._depth = 1
         self._search = self._search_at_rest = 0  # a search ends with a request that can go
+        self._met = 0  # requests, in this search
         self._forget_counts()
         self.is_searching = False
 
@@ -57,6 +54,7 @@ class Backlog:
         # back cannot pass for a counted one for ever.
         self._counts: Counter[tuple[Lane, bool]] = Counter()
         self._total = self._blocked = 0
+        self._wanted = 0  # were set back, and their lanes have room again
         self._free: Counter[str] = Counter()  # by site, those that are not blocked
 
     def _count(self, lane: Lane, is_set_back: bool, change: int) -> None:
@@ -65,12 +63,14 @@ class Backlog:
         if count + change:
             self._counts[lane, is_set_back] = count + change
         self._total += change
-        self._sort(lane, change)
+        self._sort(lane, is_set_back, change)
 
-    def _sort(self, lane: Lane, change: int) -> None:
+    def _sort(self, lane: Lane, is_set_back: bool, change: int) -> None:
         if lane in self._crowded:
             self._blocked += change
-        elif lane and (free := self._free.pop(lane[0], 0) + change):
+            return
+        self._wanted += change * is_set_back
+        if lane and (free := self._free.pop(lane[0], 0) + change):
             self._free[lane[0]] = free
 
     @property
@@ -82,10 +82,10 @@ class Backlog:
         return sum(map(len, self._hand.values()))
 
     def set_crowded(self, lane: Lane, is_crowded: bool) -> None:
-        count = self._counts[lane, False] + self._counts[lane, True]
-        self._sort(lane, -count)
-        (self._crowded.add if is_crowded else self._crowded.discard)(lane)
-        self._sort(lane, +count)
+        for sign in (-1, +1):  # out of the sums as it was, and into them as it is
+            for is_set_back in (False, True):
+                self._sort(lane, is_set_back, sign * self._counts[lane, is_set_back])
+            (self._crowded.add if is_crowded else self._crowded.discard)(lane)
 
     def has_work_for(self, site: str) -> bool:
         return site in self._free
@@ -107,7 +107,7 @@ class Backlog:
         self.is_searching = False
         request = self._from_hand() or self._from_queue()
         if request is not None:
-            self._search += 1
+            self._search, self._met = self._search + 1, 0
             request.meta.pop(SEEN, None)
             if own := request.meta.pop(SET_BACK, None):
                 request.priority, request.dont_filter, _ = own
@@ -123,7 +123,7 @@ class Backlog:
 
     def _from_queue(self) -> Request | None:
         for _ in range(BATCH):
-            if self._blocked and isinstance(self._queue, Sized) and self._blocked == self.size:
+            if self._blocked and isinstance(self._queue, Sized) and self._unblocked() == 0:
                 return None
             if (request := self._queue.next_request()) is None:
                 if self._total and not self.size:
@@ -134,16 +134,23 @@ class Backlog:
             self._count(lane, was_counted := count_id == self._count_id, -1)
             if lane not in self._crowded:
                 return request
-            if SET_BACK in request.meta and self._blocked >= self.size:
+            if SET_BACK in request.meta and self._unblocked() <= 0:
                 self._set_back(request, lane, 0)
                 return None
             pushes = pushes if was_counted and search == self._search else 0
+            self._met += not pushes
             if pushes < MOST_PUSHES:
                 self._set_back(request, lane, pushes + 1)
             else:
                 self._hand.setdefault(lane, deque()).append(request)
         self.is_searching = True
         return None
+
+    def _unblocked(self) -> int:
+        """How many might go. Below zero, another process has taken some that are counted."""
+        if self._wanted and self._met <= self.size:
+            return self._wanted
+        return self.size - self._blocked
 
     def _set_back(self, request: Request, lane: Lane, pushes: int) -> None:
         """With `pushes` 0 it is not in the way of anything, and need sink no further."""

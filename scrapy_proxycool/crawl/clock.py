@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from ..compat.loop import asyncio_loop
+from ..doors.loop import asyncio_loop
 
 _T = TypeVar("_T")
 

@@ -15,13 +15,14 @@ from .. import signals
 from ..classify.classifier import Reading
 from ..classify.content import excerpt
 from ..classify.quota import quota_of
-from ..compat import guard
-from ..compat.departure import Fetch
-from ..compat.scheduler import wake_engine
+from ..compat.engine import wake_engine
 from ..compat.slots import download_in_slot, in_downloader
+from ..compat.tls import certificate_check
 from ..core.events import ControlDue, GiveUp, Verdict
 from ..core.outcome import Answer, Outcome, Sign
 from ..core.pool import Lease, Progress, Purpose, Watch
+from ..doors import guard
+from ..doors.handler import Fetch
 from ..handlers import Handlers
 from ..handlers.metering import travelled
 from .answers import AnswerReader, with_wall
@@ -65,6 +66,7 @@ class Departures:
         return [*(page.lease for page in pages if page and page.lease), *self._controls.values()]
 
     async def send(self, request: Request, fetch: Fetch) -> Response:
+        certificate_check.set(None)  # the reactor may call us in another download's context
         if self._controls and request in self._controls:
             return await self._send_control(request, fetch)
         page = self.pages.get(request)

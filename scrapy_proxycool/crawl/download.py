@@ -12,10 +12,10 @@ from scrapy.http import Response
 from ..classify.classifier import Classifier, Reading
 from ..classify.exceptions import causes
 from ..compat.commands import is_for_display, show_last_answer
-from ..compat.departure import Fetch
-from ..compat.loop import absorb_cancellation, asyncio_loop, cancellable
 from ..core.outcome import NOTHING, Sign
 from ..core.states import Cause
+from ..doors.handler import Fetch
+from ..doors.loop import absorb_cancellation, asyncio_loop, cancellable
 from .clock import ReactorClock
 from .interception import INTERCEPTED, INTERCEPTED_EARLIER, Interception
 from .watchdog import INTERRUPTED, Download, Watchdog

@@ -11,13 +11,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ..compat.scheduler import wake_engine
+from ..compat.engine import back_out_while, wake_engine
 from ..compat.slots import lend_place, pass_over
-from .backlog import Backlog, Lane, Queue
+from ..compat.wrappers import scheduler_wrapper
+from .backlog import Backlog, Lane
 from .clock import Timer
 from .driver import Driver
 from .meta import PageReader
@@ -54,8 +56,12 @@ class Parking:
         self._paused_until = 0.0
         self._backlog: Backlog
 
-    def attach(self, queue: Queue) -> None:
-        self._backlog = Backlog(queue, self._lane_of, lambda: self._telemetry.count("deferrals"))
+    def attach(self, crawler: Crawler) -> None:
+        scheduler = scheduler_wrapper(crawler)
+        on_set_back = partial(self._telemetry.count, "deferrals")
+        self._backlog = Backlog(scheduler.wrapped, self._lane_of, on_set_back)
+        scheduler.feeder = self
+        back_out_while(crawler, self._is_paused)
 
     def _lane_of(self, request: Request) -> Lane:
         # A retry has been here before, so it adds nothing, and its evidence is waiting for it.
@@ -119,7 +125,7 @@ class Parking:
 
     # What the engine asks
 
-    def is_paused(self) -> bool:
+    def _is_paused(self) -> bool:
         if self._arrival or (self._paused_until and self._driver.now() < self._paused_until):
             return True
         return self._driver.pool.is_full or self._total >= MAX_PARKED

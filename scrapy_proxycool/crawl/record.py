@@ -15,11 +15,11 @@ from scrapy import Request
 from scrapy.http import Response
 
 from ..classify.classifier import Reading
-from ..compat import guard
 from ..core.events import GiveUp, Verdict
 from ..core.outcome import Attempt
 from ..core.pool import Lease, Page
 from ..core.states import Cause, Phase
+from ..doors import guard
 from ..handlers.base import Handler
 from .bodies import shortened
 

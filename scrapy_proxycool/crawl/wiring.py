@@ -10,12 +10,11 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from ..classify.classifier import Classifier
-from ..compat.closing import before_closing, close_spider
-from ..compat.departure import intercept_downloads
+from ..compat.engine import before_closing, close_spider
 from ..compat.robots import watch_robots_waits
-from ..compat.scheduler import feed_through
 from ..compat.selfcheck import SelfCheck
 from ..compat.slots import check_slots
+from ..compat.wrappers import intercept_downloads
 from ..config import Config
 from ..core.events import Changed, Hopeless
 from ..core.pool import Pool
@@ -85,7 +84,7 @@ class Runtime:
         self.selfcheck = hooks = SelfCheck(crawler, stops_start=not self.check)
         hooks.add("notice the spider closing", before_closing, self._begin_closing)
         hooks.add("let requests wait", check_slots)
-        hooks.add("leave waiting requests in the scheduler", feed_through, self.parking)
+        hooks.add("leave waiting requests in the scheduler", self.parking.attach)
         hooks.add("keep robots.txt in force", watch_robots_waits, self.parking.park_early)
         config.handlers.add_hooks(hooks)
         hooks.add("give requests their proxies", intercept_downloads, self.departures.send)

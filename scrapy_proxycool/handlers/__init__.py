@@ -9,11 +9,10 @@ from scrapy import Request
 from scrapy.settings import BaseSettings
 
 from ..compat.canary import check_reads_proxy
-from ..compat.components import handler_class
 from ..compat.connections import tidy_connections
-from ..compat.guard import guard_handlers
 from ..compat.selfcheck import SelfCheck
 from ..core.endpoint import DIRECT, Endpoint
+from ..doors.settings import handler_class
 from ..errors import CannotCarry
 from .aiohttp import AiohttpHandler
 from .base import Handler
@@ -72,8 +71,6 @@ class Handlers:
             handler.add_hooks(selfcheck, scheme)
         for scheme in self._custom:
             selfcheck.add(f"send {scheme} requests through a proxy", check_reads_proxy, scheme)
-        # Last, or its own look at meta["proxy"] would pass that test for the handler.
-        selfcheck.add("guard the download handlers", guard_handlers)
 
     def announce(self) -> None:
         """Warn, at start-up, of whatever will not go through a proxy."""

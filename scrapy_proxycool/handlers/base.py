@@ -10,11 +10,11 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
-from ..compat.departure import Fetch
 from ..compat.replays import limit_replays, may_replay
 from ..compat.selfcheck import SelfCheck
 from ..compat.tls import check_ssl_objects
 from ..core.endpoint import DEFAULT_PORTS, DIRECT, Endpoint
+from ..doors.handler import Fetch
 from .transfer import Transfer
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})

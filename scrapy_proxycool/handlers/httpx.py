@@ -9,9 +9,9 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..compat.clients import Clients, httpx_speaks_socks
-from ..compat.departure import Fetch
 from ..compat.selfcheck import SelfCheck
 from ..compat.tls import check_ssl_objects
+from ..doors.handler import Fetch
 from .base import Handler
 from .transfer import Transfer
 

@@ -15,9 +15,9 @@ from scrapy.http import Response
 from scrapy.responsetypes import responsetypes
 from scrapy.settings import BaseSettings
 
-from ..compat.departure import Fetch
 from ..compat.selfcheck import HookFailed, SelfCheck
 from ..core.endpoint import Endpoint
+from ..doors.handler import Fetch
 from .base import Handler
 from .transfer import Transfer
 from .twisted import TwistedHandler

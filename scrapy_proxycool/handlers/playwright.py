@@ -17,12 +17,12 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.datatypes import LocalCache
 
 from ..classify.browser import BrowserError, is_crash, is_load_timeout, is_status_only
-from ..compat.components import handler_class
-from ..compat.departure import Fetch
 from ..compat.playwright import Browser
 from ..compat.selfcheck import SelfCheck
 from ..core.endpoint import DIRECT, Endpoint
 from ..core.outcome import NOTHING
+from ..doors.handler import Fetch
+from ..doors.settings import handler_class
 from ..errors import CannotCarry
 from .base import OPT_OUT, SAFE_METHODS, Handler
 from .contexts import MAX_REMEMBERED, Contexts, Profile

@@ -5,7 +5,7 @@ from __future__ import annotations
 from scrapy.http import Response
 
 from ..compat.connections import fetch_pooled
-from ..compat.departure import Fetch
+from ..doors.handler import Fetch
 from .base import Handler
 from .transfer import Transfer
 

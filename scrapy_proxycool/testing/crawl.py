@@ -18,8 +18,8 @@ from scrapy import signals as scrapy_signals
 from scrapy.utils.project import get_project_settings
 
 from .. import signals
-from ..compat.components import crawler_process
 from ..core.states import Transition
+from ..doors.settings import crawler_process
 
 _CHILD = "import sys; from scrapy_proxycool.testing.crawl import main; main(sys.argv[1])"
 

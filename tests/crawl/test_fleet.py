@@ -130,10 +130,10 @@ def test_scrapy_redis_workers_share_limits_wait_idly_and_outlive_a_kill(two_site
 
         eventually(lambda: len(fetched("/free")) == len(free), 60)
         eventually(lambda: client.zcard("pages:requests") < len(busy), 60)
-        time.sleep(1)
-        before = pops()
-        time.sleep(3)
-        assert pops() - before < 50, "the queue is going round"
+        before, asked = pops(), len(lab.hits)
+        eventually(lambda: len(lab.hits) >= asked + 3, 60)
+        # Each worker may still have one search of the queue to finish.
+        assert pops() - before < 3 * len(busy), "the queue is going round"
         victim.kill()
     lab.heal()
 

@@ -7,27 +7,41 @@ from spiders import Pages, assert_all_served, failed, served, urls
 from scrapy_proxycool.core.endpoint import DIRECT, parse_url
 from scrapy_proxycool.testing import Fault
 
+# The lab adds the add-on unless it is named.
+MIDDLEWARE_ONLY = {
+    "ADDONS": {"scrapy_proxycool.Addon": None},
+    "DOWNLOADER_MIDDLEWARES": {"scrapy_proxycool.ProxyCoolMiddleware": 950},
+}
+LATER_ADDON = {"ADDONS": {"scrapy_proxycool.Addon": 500, "bypasses.ReplacesHandlers": 600}}
+
 
 @pytest.mark.parametrize(
-    ("settings", "reason"),
-    [
-        ({"DOWNLOADER": "bypasses.BindsEarly"}, "BindsEarly keeps download_request"),
-        (using("bypasses.IgnoresProxy"), 'IgnoresProxy ignores meta["proxy"]'),
-    ],
-    ids=["downloader", "handler"],
+    "settings",
+    [using("bypasses.IgnoresProxy"), using("bypasses.IgnoresProxy") | MIDDLEWARE_ONLY, LATER_ADDON],
+    ids=["add-on", "middleware", "later add-on"],
 )
-def test_start_is_refused(lab, settings, reason):
+def test_start_is_refused(lab, settings):
     crawl = lab.crawl(Pages, settings, urls=urls(lab, 2))
     assert (lab.hits, crawl.items) == ([], [])
+    reason = 'IgnoresProxy ignores meta["proxy"]'
     assert any("ConfigError" in line and reason in line for line in crawl.log.splitlines())
+
+
+def test_middleware_alone_installs_the_wrappers(lab, tmp_path):
+    settings = {**MIDDLEWARE_ONLY, "DOWNLOADER": "bypasses.BindsEarly", "JOBDIR": str(tmp_path)}
+    wanted = urls(lab, 2) + urls(lab, 2, scheme="https")
+    crawl = lab.crawl(Pages, settings, urls=wanted)
+    assert_all_served(crawl, wanted)
+    assert None not in {hit.proxy for hit in lab.hits}
+    assert "Enabled addons:\n[]" in crawl.log
 
 
 @pytest.mark.parametrize("setup", CLIENTS)
 def test_request_that_misses_the_hook_cannot_leave(lab, setup, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     schemes = ("http", "https")
-    usual = [lab.url(f"/{scheme}/usual", scheme=scheme) for scheme in schemes]
-    detours = [lab.url(f"/{way}", scheme=s) for way in ("early", "own", "copy") for s in schemes]
+    usual = [lab.url(f"/{s}/{way}", scheme=s) for s in schemes for way in ("early", "usual")]
+    detours = [lab.url(f"/{way}", scheme=s) for way in ("own", "copy") for s in schemes]
     settings = {**SETUPS[setup], "DOWNLOADER": "bypasses.Detours"}
     crawl = lab.crawl(Pages, settings, urls=usual + detours, meta=META)
     assert sorted(item["url"] for item in served(crawl)) == usual
@@ -35,7 +49,7 @@ def test_request_that_misses_the_hook_cannot_leave(lab, setup, monkeypatch):
         detours, "CannotCarry"
     )
     assert all("without being given its proxy" in item["message"] for item in failed(crawl))
-    assert sorted(hit.path for hit in lab.hits) == ["/http/usual", "/https/usual"]
+    assert [hit.proxy is not None for hit in lab.hits] == [True] * len(usual)
     assert crawl.transitions == []
 
 

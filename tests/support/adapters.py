@@ -5,8 +5,8 @@ import time
 import scrapy
 
 from scrapy_proxycool.classify.exceptions import classify_exception
-from scrapy_proxycool.compat.departure import unhooked_fetch
 from scrapy_proxycool.compat.selfcheck import SelfCheck
+from scrapy_proxycool.compat.wrappers import handler_wrapper
 from scrapy_proxycool.core.endpoint import DIRECT, parse_url
 from scrapy_proxycool.handlers import Handlers
 from scrapy_proxycool.handlers.metering import travelled
@@ -30,9 +30,11 @@ class Transfers(scrapy.Spider):
             endpoint = DIRECT if proxy == DIRECT.label else parse_url(proxy)
             now = time.monotonic
             transfer = Transfer(request, endpoint, 10, now, now(), self.new_connection)
-            handler = handlers.for_request(request, request.url.partition(":")[0])
+            scheme = request.url.partition(":")[0]
+            handler = handlers.for_request(request, scheme)
+            wrapper = handler_wrapper(self.crawler, scheme)
             try:
-                response = await handler.send(transfer, unhooked_fetch(self.crawler))
+                response = await handler.send(transfer, wrapper.fetch)
                 result = {"status": response.status}
             except Exception as error:
                 outcome = classify_exception(error, in_body=transfer.headers_at is not None)

@@ -73,6 +73,11 @@ class IgnoresProxy(_Handler):
             return Response(request.url, body=page.read())
 
 
+class ReplacesHandlers:
+    def update_settings(self, settings):
+        settings["DOWNLOAD_HANDLERS"].update({"http": IgnoresProxy}, "cmdline")
+
+
 class Simulated(_Handler):
     """Answers with the proxy of each request so far."""
 

@@ -14,6 +14,7 @@ IO_AND_TIME = {"asyncio", "datetime", "logging", "pathlib", "socket", "threading
 LAYERS = [
     {"core"},
     {"errors", "signals"},
+    {"doors"},
     {"compat"},
     {"classify", "lists", "stores"},
     {"handlers"},

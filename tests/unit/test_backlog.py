@@ -120,6 +120,17 @@ def test_counts_are_made_again_after_another_worker_has_used_the_queue():
     assert urls(found + drain(backlog)) == urls(pages("free", 5))
 
 
+def test_lane_that_was_set_back_is_found_though_another_worker_has_taken_others():
+    backlog = backlog_of(queue := Queue(ORDERS["fifo"]), "a", "b")
+    for request in pages("a", 50) + pages("b", 5) + pages("free", 1):
+        backlog.push(request)
+    assert len(drain(backlog)) == 1
+    for _ in range(20):
+        queue.next_request()
+    backlog.set_crowded(("b", ""), False)
+    assert urls(drain(backlog)) == urls(pages("b", 5))
+
+
 def test_large_body_is_kept_as_its_unpacked_start():
     text, request = os.urandom(100_000).hex().encode(), Request("http://busy/")
     headers = {"Content-Encoding": "gzip", "Content-Type": "text/html", "Retry-After": "9"}

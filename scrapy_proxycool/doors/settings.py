@@ -11,6 +11,7 @@ from scrapy.settings import BaseSettings, Settings
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 
+WRAPPED = "WRAPPED_BY_PROXYCOOL"  # the setting that keeps what the wrappers have replaced
 # The last that exists is the default without a reactor.
 _REACTORLESS_HANDLERS = (
     "scrapy.core.downloader.handlers._httpx.HttpxDownloadHandler",
@@ -26,9 +27,12 @@ def component_classes(settings: BaseSettings, name: str) -> list[type]:
 
 
 def handler_class(settings: BaseSettings, scheme: str) -> type | None:
-    path = settings.getwithbase("DOWNLOAD_HANDLERS").get(scheme)
-    reactorless = not settings.getbool("TWISTED_REACTOR_ENABLED", True)
-    if reactorless and scheme not in settings.getdict("DOWNLOAD_HANDLERS"):
+    """The user's handler, also once it is wrapped."""
+    own = settings.getdict("DOWNLOAD_HANDLERS")
+    if getattr(own.get(scheme), "__module__", None) == f"{__package__}.handler":
+        own = settings.getdict(WRAPPED)
+    path = own.get(scheme, settings["DOWNLOAD_HANDLERS_BASE"].get(scheme))
+    if scheme not in own and not settings.getbool("TWISTED_REACTOR_ENABLED", True):
         for each in _REACTORLESS_HANDLERS:
             with suppress(ImportError):  # the crawler makes this swap only as it starts
                 path = load_object(each)

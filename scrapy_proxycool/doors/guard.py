@@ -1,22 +1,17 @@
-"""Keeps a request from leaving until the departure hook has given it its proxy.
+"""Keeps a request from leaving until it has been given its proxy.
 
-Meanwhile `meta["proxy"]` holds a URL that no HTTP client can parse. That stops a handler that we
-cannot reach, and the ones that we can reach refuse such a request outright.
+Meanwhile `meta["proxy"]` holds a URL that no HTTP client can parse. That stops a handler that is
+not wrapped, and the wrappers refuse such a request outright.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 
 from ..core.endpoint import DIRECT
 from ..errors import CannotCarry
-from .engine import download_handler
-from .selfcheck import override
 
 _NOT_A_PORT = "request-was-not-given-its-proxy"
 HELD = f"http://proxycool:{_NOT_A_PORT}"
@@ -57,16 +52,8 @@ def drop_proxy(request: Request, address: str | None) -> None:
         del request.meta["proxy"]
 
 
-def guard_handlers(crawler: Crawler) -> None:
-    for scheme in ("http", "https"):
-        with suppress(AttributeError):  # there is none, or it has __slots__
-            override(download_handler(crawler, scheme), "download_request", _guarded)
-
-
-def _guarded(download: Callable[..., Any]) -> Callable[..., Any]:
-    def download_request(request: Request, *args: Any, **kwargs: Any) -> Any:
-        if request.meta.get("proxy") == HELD:
-            raise CannotCarry(_REASON)
-        return download(request, *args, **kwargs)
-
-    return download_request
+def check(request: Request) -> None:
+    """For a request that is about to reach the user's handler."""
+    # Not through meta's own methods, by which the canary learns that the handler reads the key.
+    if dict.get(request.meta, "proxy") == HELD:
+        raise CannotCarry(_REASON)

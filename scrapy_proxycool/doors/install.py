@@ -1,0 +1,27 @@
+"""Puts the wrappers into the settings. Nothing is imported, since no reactor may be there yet."""
+
+from __future__ import annotations
+
+from scrapy.settings import BaseSettings
+
+from .handler import WRAPPERS
+from .scheduler import SchedulerWrapper
+from .settings import WRAPPED
+
+
+def wrap_components(settings: BaseSettings) -> None:
+    wrapped, handlers = settings.getdict(WRAPPED), settings["DOWNLOAD_HANDLERS"]
+    for scheme, wrapper in WRAPPERS.items():
+        if settings.getwithbase("DOWNLOAD_HANDLERS").get(scheme) not in (None, wrapper):
+            if scheme in handlers:
+                wrapped[scheme] = handlers[scheme]
+            _replace(handlers, scheme, wrapper)
+    if settings["SCHEDULER"] is not SchedulerWrapper:
+        wrapped["scheduler"] = settings["SCHEDULER"]
+        _replace(settings, "SCHEDULER", SchedulerWrapper)
+    _replace(settings, WRAPPED, wrapped)
+
+
+def _replace(settings: BaseSettings, name: str, value: object) -> None:
+    """At the priority that it has, which may be the command line's."""
+    settings.set(name, value, settings.getpriority(name) or 0)

@@ -1,0 +1,63 @@
+"""A scheduler around the user's own, which keeps its queues and whatever it saves."""
+
+from __future__ import annotations
+
+from collections.abc import Sized
+from typing import Any, Protocol
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.utils.misc import build_from_crawler, load_object
+
+from .settings import WRAPPED
+from .wrapper import Wrapper
+
+
+class Queue(Protocol):
+    def enqueue_request(self, request: Request) -> bool: ...
+
+    def next_request(self) -> Request | None: ...
+
+
+class Feeder(Queue, Protocol):
+    """Stands between the engine and a queue, and may hold some of its requests."""
+
+    def in_hand(self) -> int: ...
+
+    def empty_hand(self) -> None: ...
+
+
+class SchedulerWrapper(Wrapper):
+    feeder: Feeder | None = None
+
+    @staticmethod
+    def from_crawler(crawler: Crawler) -> SchedulerWrapper:
+        kind = load_object(crawler.settings[WRAPPED]["scheduler"])
+        return SchedulerWrapper.around(crawler, build_from_crawler(kind, crawler))
+
+    @staticmethod
+    def around(crawler: Crawler, scheduler: Any) -> SchedulerWrapper:
+        kind = _SizedWrapper if isinstance(scheduler, Sized) else SchedulerWrapper
+        return kind(crawler, scheduler)
+
+    def enqueue_request(self, request: Request) -> bool:
+        return (self.feeder or self.wrapped).enqueue_request(request)
+
+    def next_request(self) -> Request | None:
+        return (self.feeder or self.wrapped).next_request()
+
+    def has_pending_requests(self) -> bool:
+        return bool(self._in_hand() or self.wrapped.has_pending_requests())
+
+    def _in_hand(self) -> int:
+        return self.feeder.in_hand() if self.feeder else 0
+
+    def close(self, reason: str) -> Any:
+        if self.feeder:
+            self.feeder.empty_hand()
+        return self.wrapped.close(reason) if hasattr(self.wrapped, "close") else None
+
+
+class _SizedWrapper(SchedulerWrapper):
+    def __len__(self) -> int:
+        return len(self.wrapped) + self._in_hand()
