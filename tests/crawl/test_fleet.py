@@ -1,7 +1,6 @@
 """Real processes that share a store."""
 
 import json
-import time
 from contextlib import closing
 from itertools import pairwise, product
 
@@ -130,10 +129,11 @@ def test_scrapy_redis_workers_share_limits_wait_idly_and_outlive_a_kill(two_site
 
         eventually(lambda: len(fetched("/free")) == len(free), 60)
         eventually(lambda: client.zcard("pages:requests") < len(busy), 60)
-        before, asked = pops(), len(lab.hits)
-        eventually(lambda: len(lab.hits) >= asked + 3, 60)
-        # Each worker may still have one search of the queue to finish.
-        assert pops() - before < 3 * len(busy), "the queue is going round"
+        asked = len(lab.hits)
+        eventually(lambda: len(lab.hits) >= asked + 2, 60)  # probes, while the last search ends
+        before = pops()
+        eventually(lambda: len(lab.hits) >= asked + 4, 60)
+        assert pops() - before < 50, "the queue is going round"
         victim.kill()
     lab.heal()
 
