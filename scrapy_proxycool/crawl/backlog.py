@@ -139,6 +139,8 @@ class Backlog:
                 return None
             pushes = pushes if was_counted and search == self._search else 0
             self._met += not pushes
+            if self._wanted and self._met > self.size + self.in_hand + 1:
+                self._forget_wanted()
             if pushes < MOST_PUSHES:
                 self._set_back(request, lane, pushes + 1)
             else:
@@ -148,9 +150,13 @@ class Backlog:
 
     def _unblocked(self) -> int:
         """How many might go. Below zero, another process has taken some that are counted."""
-        if self._wanted and self._met <= self.size:
-            return self._wanted
-        return self.size - self._blocked
+        return self._wanted or self.size - self._blocked
+
+    def _forget_wanted(self) -> None:
+        """A whole search has not met them, so another process has taken them."""
+        for (lane, is_set_back), count in list(self._counts.items()):
+            if is_set_back and lane not in self._crowded:
+                self._count(lane, True, -count)
 
     def _set_back(self, request: Request, lane: Lane, pushes: int) -> None:
         """With `pushes` 0 it is not in the way of anything, and need sink no further."""

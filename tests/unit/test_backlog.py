@@ -131,6 +131,22 @@ def test_lane_that_was_set_back_is_found_though_another_worker_has_taken_others(
     assert urls(drain(backlog)) == urls(pages("b", 5))
 
 
+def test_requests_that_another_worker_has_taken_are_searched_for_only_once():
+    backlog = backlog_of(queue := Queue(ORDERS["fifo"]), "a", "b")
+    for request in pages("b", 5) + pages("a", 50) + pages("free", 1):
+        backlog.push(request)
+    drain(backlog)
+    for _ in range(5):
+        queue.next_request()
+    backlog.set_crowded(("b", ""), False)
+    assert drain(backlog) == []
+    backlog.push(pages("free", 1)[0])
+    assert len(drain(backlog)) == 1
+    pops = queue.pops
+    assert drain(backlog) == []
+    assert queue.pops <= pops + 1
+
+
 def test_large_body_is_kept_as_its_unpacked_start():
     text, request = os.urandom(100_000).hex().encode(), Request("http://busy/")
     headers = {"Content-Encoding": "gzip", "Content-Type": "text/html", "Retry-After": "9"}
