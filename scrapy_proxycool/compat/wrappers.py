@@ -26,7 +26,7 @@ def scheduler_wrapper(crawler: Crawler) -> SchedulerWrapper:
 def handler_wrapper(crawler: Crawler, scheme: str) -> HandlerWrapper | None:
     """The downloader's own. Any other, which a component may have built, stops our requests."""
     kind = WRAPPERS[scheme]
-    if crawler.settings["DOWNLOAD_HANDLERS"].get(scheme) is kind:
+    if crawler.settings.getwithbase("DOWNLOAD_HANDLERS").get(scheme) is kind:
         return next(iter(kind.all_in(crawler)), None)
     handlers = engine_of(crawler).downloader.handlers
     handler = handlers._get_handler(scheme)

@@ -61,7 +61,9 @@ class CrawlPage(Page):
     def substituted(self, request: Request) -> Response:
         """Make the attempt of a copy the page's own."""
         lease, self.substitute = self.substitute, None
-        assert lease and isinstance(response := lease.response, Response)
+        assert lease
+        response = lease.response
+        assert isinstance(response, Response)
         self.lease, self.address, self.verdict = lease, lease.endpoint.address, Verdict.DELIVER
         lease.page, lease.response = self, None
         request.meta["proxy"] = None if lease.endpoint.is_direct else self.address

@@ -25,8 +25,8 @@ from .answers import AnswerReader
 from .checking import CheckDeadline, is_check
 from .clock import Clock, ReactorClock
 from .departures import Departures
-from .download import Transport
 from .domains import domain_of
+from .download import Transport
 from .driver import Driver
 from .meta import PageReader
 from .parking import Parking

@@ -69,6 +69,12 @@ def test_lazy_handler_that_cannot_be_built_fails_its_requests():
         asyncio.run(wrapper.fetch(Request("http://127.0.0.1/")))
 
 
+def test_wrapper_outlasts_the_defaults_that_scrapy_sets_without_a_reactor():
+    settings = crawler_with(TWISTED_REACTOR_ENABLED=False).settings
+    settings["DOWNLOAD_HANDLERS_BASE"]["http"] = Handler
+    assert settings.getwithbase("DOWNLOAD_HANDLERS")["http"] is HttpWrapper
+
+
 def test_nothing_is_wrapped_while_the_plugin_is_off():
     settings = crawler_with(PROXYCOOL_ENABLED=False, SCHEDULER=Stack).settings
     assert (settings["SCHEDULER"], dict(settings["DOWNLOAD_HANDLERS"])) == (Stack, {})
