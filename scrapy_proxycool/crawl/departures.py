@@ -15,16 +15,18 @@ from .. import signals
 from ..classify.classifier import Reading
 from ..classify.content import excerpt
 from ..classify.quota import quota_of
-from ..compat import guard
-from ..compat.departure import Fetch
-from ..compat.scheduler import wake_engine
+from ..compat.engine import wake_engine
 from ..compat.slots import download_in_slot, in_downloader
+from ..compat.tls import certificate_check
 from ..core.events import ControlDue, GiveUp, Verdict
 from ..core.outcome import Answer, Outcome, Sign
 from ..core.pool import Lease, Progress, Purpose, Watch
+from ..doors import guard
+from ..doors.handler import Fetch
 from ..handlers import Handlers
 from ..handlers.metering import travelled
 from .answers import AnswerReader, with_wall
+from .bodies import shortened
 from .checking import CheckDeadline
 from .download import Transport, download_timeout
 from .driver import Driver
@@ -64,6 +66,7 @@ class Departures:
         return [*(page.lease for page in pages if page and page.lease), *self._controls.values()]
 
     async def send(self, request: Request, fetch: Fetch) -> Response:
+        certificate_check.set(None)  # the reactor may call us in another download's context
         if self._controls and request in self._controls:
             return await self._send_control(request, fetch)
         page = self.pages.get(request)
@@ -97,7 +100,9 @@ class Departures:
             self._driver.settle()
         if isinstance(result, Exception):
             raise result
-        return result
+        # Scrapy holds on to a withheld answer, and this one's turn will be long in coming.
+        is_put_off = page.verdict is Verdict.WITHHOLD and reading.outcome.retry_after
+        return shortened(result, request) if is_put_off and result.status >= 400 else result
 
     def _depart(self, lease: Lease, timeout: float) -> Lease:
         departed = self._pool.depart(lease, self._driver.now(), timeout)
