@@ -19,12 +19,12 @@ from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
 from .classify.hooks import load_hooks
-from .compat.components import component_classes
 from .core import values
 from .core.bulk import collector_paused
 from .core.endpoint import Endpoint, distinct, split_urls
 from .core.policy import READERS, Policies, read_fields
 from .core.values import ConfigError, check_names, located
+from .doors.settings import component_classes
 from .handlers import Handlers
 from .lists.sources import Source, read_entry
 
@@ -69,6 +69,11 @@ _FORMER_SETTINGS = {
 
 def is_enabled(settings: BaseSettings) -> bool:
     return bool(_setting(settings, "PROXYCOOL_ENABLED", values.flag))
+
+
+def is_fed(spider: object) -> bool:
+    """Whether it is one of scrapy-redis's spiders, which wait for start URLs."""
+    return hasattr(spider, "redis_key") and hasattr(spider, "schedule_next_requests")
 
 
 def _setting(settings: BaseSettings, name: str, read: Callable[[Any], Any]) -> Any:
@@ -178,6 +183,8 @@ class Config:
 def _policy_layers(settings: BaseSettings, spider: object) -> Iterable[tuple[str, dict[str, Any]]]:
     own = getattr(spider, "proxycool_policy", None) or {}
     layers: dict[str, dict[str, Any]] = {
+        # Its next start URLs may be for other sites, so an outage is no reason to close.
+        "RedisSpider": {"max_outage": 0.0} if is_fed(spider) else {},
         "settings.py": {},
         "custom_settings": {},
         "proxycool_policy": read_fields(own, frozenset(READERS), "proxycool_policy"),
