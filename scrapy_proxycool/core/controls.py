@@ -15,7 +15,7 @@ MAX_CONTROL_SIZE = 1_000_000
 
 
 class Need(Enum):
-    """How much a request matters, as the allowance that it needs: the rest is for more urgent ones."""
+    """How much a request matters, as the allowance that must be left for it to be sent."""
 
     ROUTINE = HANDFUL / 2 + 1  # the answer is very likely true
     NEWS = 1.0
@@ -115,8 +115,6 @@ class Controls:
                 and Suspect.PAGE in site.last_failure.suspects
             )
         )
-        if probe.session or probe.is_test:
-            return None
-        if not is_doubtful or any(e.failed_on_control for e in probe.probed):
+        if probe.is_test or not is_doubtful or any(e.failed_on_control for e in probe.probed):
             return None
         return self.control(site, probe.proxy)

@@ -119,7 +119,7 @@ class Results:
                 self._admission.sessions.retract(lease.session, lease)
             self._evidence.retract(lease)
         elif self._evidence.is_damning(doubt):
-            self._lessons.uncount(doubt)
+            self._lessons.uncount(lease)
             is_excused = self._is_too_fast(doubt, now) and not (outcome.retry_after or lease.probed)
         if outcome.sign is Sign.OVERDUE:
             note_cut(lease)
@@ -149,7 +149,7 @@ class Results:
         return doubt
 
     def _is_too_fast(self, doubt: Doubt, now: float) -> bool:
-        lease, origin = doubt.lease, doubt.lease.page.redirected_by
+        origin = doubt.lease.page.redirected_by
         if origin and origin.answer:  # a block page may say 429 to everybody, at any speed
             last, self._last_refused_target = self._last_refused_target, origin.answer.target
             if last == origin.answer.target:

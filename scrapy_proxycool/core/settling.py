@@ -146,7 +146,7 @@ class Settling:
             self._contested[again], again.tried = doubt, [lease.proxy.address]
             self._out.add((site.site, control.via))
             self._dispatch.queue(again, now)
-        elif doubt and lease.sighting and not (first or lease.answer and lease.answer.is_cached):
+        elif doubt and lease.sighting and not (first or (lease.answer and lease.answer.is_cached)):
             site.truth.accept(lease.sighting)  # a page as good as before, in a shape yet untrusted
             self._results.served(lease, now)
         else:

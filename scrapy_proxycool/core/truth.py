@@ -138,7 +138,7 @@ class Truth:
         return content.look, not self._is_repeated(content), -len(content.flaws), size
 
     def compare(self, doubted: Sighting, ordinary: Sighting) -> bool:
-        """Whether the first of two answers to one URL is as good. If better, the other loses trust."""
+        """Whether a doubted answer to the same URL is as good. If better, it ends the trust."""
         mine, other = doubted.content, ordinary.content
         if self.is_poor(doubted) or mine.flaws - other.flaws:
             return False

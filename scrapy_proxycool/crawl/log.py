@@ -125,11 +125,13 @@ class Log:
         if event.rate:
             cost = counted(event.bans, "ban")
             limits.append(
-                f"bans an address that goes too fast, which took {cost} to learn. It allows {_allowance(event.rate)}"
+                f"bans an address that goes too fast, which took {cost} to learn. "
+                f"It allows {_allowance(event.rate)}"
             )
         if most := event.at_once:
             limits.append(
-                f"allows each address {counted(most, 'request')} at once; route_concurrency = {most} would state that"
+                f"allows each address {counted(most, 'request')} at once; "
+                f"route_concurrency = {most} would state that"
             )
         for limit in limits or ["needs no limit for each address, since its bans are short"]:
             self._write_unless_flooded(logging.INFO, f"{describe(None, event.site)} {limit}")

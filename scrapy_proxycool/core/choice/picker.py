@@ -117,7 +117,8 @@ class Picker:
         if proxy := self._trial(Standing.UNTRIED):
             return proxy
         self._lenient, self._probes = True, Standing.UNPROMISING
-        for self._avoid in (self._avoid, set[str]()) if last_tried else (self._avoid,):
+        for avoid in (last_tried, []) if last_tried else ([],):
+            self._avoid = set(avoid)
             proxy = self._ranked() if self._passed_over else None
             if proxy := proxy or self._trial(Standing.UNPROMISING):
                 return proxy

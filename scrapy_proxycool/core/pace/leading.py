@@ -26,7 +26,8 @@ class Usage:
     count: int = 0  # requests that were not refused
     out: int = 0  # that are under way
     last: float = -math.inf  # when the latest of those left
-    refused: tuple[Hashable, float] | None = None  # the first since it was served: kind and gap
+    refused: int = 0  # the first attempt that was, since it was last served
+    false_refusal: tuple[Hashable, float] | None = None  # its kind and gap, if its page was good
     share: float = 1.0  # of what the site allows other addresses
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 
 from ..breakers import Breakers
 from ..events import AddressLimit, PaceLearned, PoolEvent
@@ -29,10 +30,10 @@ class Lessons:
         site, proxy = lease.site, lease.proxy
         proxy.throttled_at = None
         site.pace.crowding.served(lease.started - lease.crowd.previous, lease.crowd.others)
-        if (usage := lease.usage) and usage.refused:
-            if not site.pace.rate:  # or the gaps would be the pace's, and all alike
-                site.pace.crowding.relented(*usage.refused)
-            usage.refused = None
+        if usage := lease.usage:
+            if usage.false_refusal:
+                _relented(site, *usage.false_refusal)
+            usage.refused, usage.false_refusal = 0, None
         if usage and usage.share < 1:
             usage.share = min(1.0, usage.share * (1 + (1 - HANDICAP) / RECENT * 4))
             _respread(site)
@@ -78,12 +79,11 @@ class Lessons:
 
     # Refusals
 
-    def uncount(self, doubt: Doubt) -> None:
+    def uncount(self, lease: Lease) -> None:
         """A request that was refused has used up nothing, and stood in nobody's way."""
-        lease = doubt.lease
         if (usage := lease.usage) is None:
             return
-        usage.refused = usage.refused or (doubt.kind, lease.started - lease.crowd.previous)
+        usage.refused = usage.refused or lease.serial
         usage.count = max(usage.count - 1, 0)
         if usage.last == lease.started:
             usage.last = lease.crowd.previous
@@ -210,6 +210,11 @@ class Lessons:
             return
         if pace.lead.rate and lease.usage is pace.lead.leader and doubt.kind == pace.lead.kind:
             self.banned(doubt, now)  # at this pace its run would take too long to come
+        refusal = doubt.kind, lease.started - lease.crowd.previous
+        if lease.usage.refused == lease.serial:
+            lease.usage.false_refusal = refusal
+        elif not 0 < lease.usage.refused < lease.serial:  # its route has been served since
+            _relented(lease.site, *refusal)
         if not (doubt.outcome.sign is Sign.THROTTLED or doubt.kind in pace.crowding.kinds):
             self._is_one_too_many(lease)
 
@@ -234,6 +239,11 @@ class Lessons:
         self._events.append(
             AddressLimit(lease.site.site, rate, pace.crowding.most_at_once, pace.lead.bans)
         )
+
+
+def _relented(site: Site, kind: Hashable, gap: float) -> None:
+    if not site.pace.rate:  # or the gaps would be the pace's, and all alike
+        site.pace.crowding.relented(kind, gap)
 
 
 def _respread(site: Site) -> None:
