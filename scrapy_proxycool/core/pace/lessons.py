@@ -39,7 +39,9 @@ class Lessons:
             _respread(site)
         if lease.probed and site.pace.lead.returned(proxy.address, now):
             self._announce(lease)
-        is_only_way = lease.probed != [proxy] or len(lease.rings.working) <= 1
+        is_only_way = (
+            site in lease.probed or len(lease.rings.working) <= len(site.closed_routes) + 1
+        )
         has_paused = lease.probed and is_only_way and not site.in_flight
         for pace, key in ((site.pace, site.key), (proxy.pace, proxy.key)):
             if pace is None:
@@ -105,8 +107,11 @@ class Lessons:
         is_limit = outcome.sign is Sign.THROTTLED or doubt.kind in site.pace.crowding.kinds
         if site.pace.learned and not is_limit:
             site.pace.learned.missed()
-        if not (is_limit and self._is_telling(lease)):
+        if not is_limit:
             return False
+        if not self._is_telling(lease):
+            self._is_the_addresses(lease, now)
+            return _is_slowed(lease)
         if self._is_one_too_many(lease):
             return True
         learned = site.pace.learned = site.pace.learned or LearnedRate()
@@ -116,8 +121,8 @@ class Lessons:
             return False
         # A second refusal of the page says nothing new of the rate, nor does one of a weak address.
         is_again = sum(each.kind == doubt.kind for each in page.doubts) > 1
-        if is_again or self._is_the_addresses(lease, now):
-            return learned.explains(lease.serial)
+        if self._is_the_addresses(lease, now) or is_again:
+            return learned.explains(lease.serial) or _is_slowed(lease)
         return self._slow_down(doubt, site.pace, now)
 
     def _is_telling(self, lease: Lease) -> bool:
@@ -126,8 +131,7 @@ class Lessons:
         before, proxy.throttled_at = proxy.throttled_at, site.site
         if before not in (None, site.site) and not proxy.endpoint.rotating:
             return False
-        is_first_try = site.pace.rate is not None and proxy.address not in site.routes
-        return proxy.endpoint.rotating or is_first_try or site.has_served_through(proxy)
+        return proxy.endpoint.rotating or site.has_served_through(proxy)
 
     def _is_one_too_many(self, lease: Lease) -> bool:
         pace = lease.site.pace
@@ -151,11 +155,11 @@ class Lessons:
         gate = self._paces.route_gate(lease, now)
         gate.first_refusal = gate.first_refusal if gate.refusals else lease.serial
         gate.refusals += 1
-        is_weak = usage.share < HANDICAP * pace.best_share
+        is_weak = usage.share < pace.best_share
         if gate.refusals == 1:
             usage.share = max(usage.share * HANDICAP, pace.best_share / RECENT)
             _respread(lease.site)
-        return is_weak or gate.refusals > 1
+        return is_weak or (gate.refusals > 1 and lease.site.last_served > gate.first_refusal)
 
     def _slow_down(self, doubt: Doubt, pace: AccountPace, now: float) -> bool:
         lease, policy, serial = doubt.lease, doubt.lease.page.policy, self._breakers.serial
@@ -244,6 +248,12 @@ class Lessons:
 def _relented(site: Site, kind: Hashable, gap: float) -> None:
     if not site.pace.rate:  # or the gaps would be the pace's, and all alike
         site.pace.crowding.relented(kind, gap)
+
+
+def _is_slowed(lease: Lease) -> bool:
+    """Whether its address has just lost some of its share, which may be all that it needs."""
+    gate = lease.site.pace.routes.get(lease.proxy.address)
+    return bool(lease.site.pace.rate and gate and gate.refusals == 1)
 
 
 def _respread(site: Site) -> None:
