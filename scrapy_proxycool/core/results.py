@@ -119,7 +119,8 @@ class Results:
                 self._admission.sessions.retract(lease.session, lease)
             self._evidence.retract(lease)
         elif self._evidence.is_damning(doubt):
-            self._lessons.uncount(lease)
+            tally = self._evidence.case(lease.site).tally(doubt.kind)
+            self._lessons.uncount(doubt, is_usually_false=tally.strays > tally.stood)
             is_excused = self._is_too_fast(doubt, now) and not (outcome.retry_after or lease.probed)
         if outcome.sign is Sign.OVERDUE:
             note_cut(lease)
@@ -212,7 +213,7 @@ class Results:
         urls = {each.url for each in (*page.redirects, lease)}
         is_page = not lease.answer or lease.answer.status < 400
         for doubt in page.doubts:
-            is_same = doubt.kind in kinds or (doubt.is_answer and _is_same(doubt.lease, lease))
+            is_same = doubt.kind in kinds or _is_same(doubt.lease, lease)
             is_false = not is_same and (is_page or not doubt.is_answer)
             if is_false and doubt.lease.page is page and not doubt.is_overturned:
                 self._note_false(doubt)

@@ -93,6 +93,12 @@ class Settling:
             return math.inf
         if inquiry and not doubt.is_open:
             return now
+        if (
+            doubt not in case.runs.get(proxy, ())
+            and site.servers.get(proxy, 0) > doubt.lease.serial
+        ):
+            self._evidence.charge(doubt)  # it had left the run when its route was served
+            return now
         if (due := self._due_at(doubt)) > now:
             return due
         need = Need.of_control(doubt, case)

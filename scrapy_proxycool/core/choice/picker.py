@@ -250,7 +250,7 @@ class Picker:
         if not (lead.leader and proxy and self._is_working(proxy)):
             return None
         in_use = site.in_use.get(proxy.address, 0)
-        if lead.leader.refused:  # whether that is a ban must be known before the others catch up
+        if lead.leader.is_refused:  # whether that is a ban must be known before the others catch up
             is_due = not in_use
         else:
             is_sound = bool(lead.bans) or is_among_best(self._score(proxy), site.rank)

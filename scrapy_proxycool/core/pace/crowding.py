@@ -34,7 +34,7 @@ class Crowding:
 
     def served(self, gap: float, others: int) -> None:
         if gap < math.inf:
-            step = 1 + 1 / CONVINCING
+            step = 1 + 1 / AGAINST
             self._gap = self._gap * (step if gap > self._gap else 1 / step) or gap
         if others >= self._peak:
             self._peak, self._peaked = others + 1, 0

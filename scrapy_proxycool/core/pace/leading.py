@@ -26,8 +26,8 @@ class Usage:
     count: int = 0  # requests that were not refused
     out: int = 0  # that are under way
     last: float = -math.inf  # when the latest of those left
-    refused: int = 0  # the first attempt that was, since it was last served
-    false_refusal: tuple[Hashable, float] | None = None  # its kind and gap, if its page was good
+    is_refused: bool = False  # since it was last served
+    refusals: tuple[tuple[Hashable, float], ...] = ()  # the latest few since then: kind and gap
     share: float = 1.0  # of what the site allows other addresses
 
 
@@ -85,7 +85,7 @@ class Lead:
         """Take an address out of the running. Returns whether that has taught a slower rate."""
         count, span = usage.count, max(now - usage.since, 1e-3)
         ranked = sorted((each for each in others if each is not usage), key=lambda e: -e.count)
-        served = [each.count - each.out for each in ranked if not each.refused]
+        served = [each.count - each.out for each in ranked if not each.is_refused]
         has_led = kind is not None and count >= max(served, default=0) > 0
         usage.count, usage.since = 0, now
         if usage is self.leader:

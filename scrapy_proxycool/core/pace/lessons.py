@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
 
 from ..breakers import Breakers
 from ..events import AddressLimit, PaceLearned, PoolEvent
@@ -31,9 +30,9 @@ class Lessons:
         proxy.throttled_at = None
         site.pace.crowding.served(lease.started - lease.crowd.previous, lease.crowd.others)
         if usage := lease.usage:
-            if usage.false_refusal:
-                _relented(site, *usage.false_refusal)
-            usage.refused, usage.false_refusal = 0, None
+            for kind, gap in () if site.pace.rate else usage.refusals:  # paced gaps are all alike
+                site.pace.crowding.relented(kind, gap)
+            usage.is_refused, usage.refusals = False, ()
         if usage and usage.share < 1:
             usage.share = min(1.0, usage.share * (1 + (1 - HANDICAP) / RECENT * 4))
             _respread(site)
@@ -79,11 +78,16 @@ class Lessons:
 
     # Refusals
 
-    def uncount(self, lease: Lease) -> None:
+    def uncount(self, doubt: Doubt, *, is_usually_false: bool) -> None:
         """A request that was refused has used up nothing, and stood in nobody's way."""
+        lease = doubt.lease
         if (usage := lease.usage) is None:
             return
-        usage.refused = usage.refused or lease.serial
+        usage.is_refused = True
+        # A bad page's retries follow closely on one another too.
+        if is_usually_false or not lease.page.doubts:
+            refusals = *usage.refusals, (doubt.kind, lease.started - lease.crowd.previous)
+            usage.refusals = refusals[-lease.page.policy.failure_threshold :]
         usage.count = max(usage.count - 1, 0)
         if usage.last == lease.started:
             usage.last = lease.crowd.previous
@@ -210,11 +214,6 @@ class Lessons:
             return
         if pace.lead.rate and lease.usage is pace.lead.leader and doubt.kind == pace.lead.kind:
             self.banned(doubt, now)  # at this pace its run would take too long to come
-        refusal = doubt.kind, lease.started - lease.crowd.previous
-        if lease.usage.refused == lease.serial:
-            lease.usage.false_refusal = refusal
-        elif not 0 < lease.usage.refused < lease.serial:  # its route has been served since
-            _relented(lease.site, *refusal)
         if not (doubt.outcome.sign is Sign.THROTTLED or doubt.kind in pace.crowding.kinds):
             self._is_one_too_many(lease)
 
@@ -239,11 +238,6 @@ class Lessons:
         self._events.append(
             AddressLimit(lease.site.site, rate, pace.crowding.most_at_once, pace.lead.bans)
         )
-
-
-def _relented(site: Site, kind: Hashable, gap: float) -> None:
-    if not site.pace.rate:  # or the gaps would be the pace's, and all alike
-        site.pace.crowding.relented(kind, gap)
 
 
 def _respread(site: Site) -> None:
