@@ -4,7 +4,18 @@ import re
 from itertools import chain
 from random import Random
 
-from .faults import burn, content, crawls, effects, false_pages, pages, proxies, routes, sites, tiers
+from .faults import (
+    burn,
+    content,
+    crawls,
+    effects,
+    false_pages,
+    pages,
+    proxies,
+    routes,
+    sites,
+    tiers,
+)
 from .world import World
 
 # A mixed world has at most one fault of each group. Two limits on one site, or two stretches of

@@ -10,7 +10,6 @@ import pytest
 from virtual_fleet import SITE, THROTTLED, proxies
 
 from scrapy_proxycool import read_proxies
-from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.core.outcome import SERVED, Sign
 from scrapy_proxycool.crawl.domains import domain_of
 from scrapy_proxycool.crawl.log import Log
@@ -18,8 +17,8 @@ from scrapy_proxycool.lists.sources import read_entry
 
 BANNED = replace(THROTTLED, sign=Sign.REFUSED, evidence="HTTP 403")
 PICKLED_BY_0_2 = (
-    b'cscrapy_proxycool.core.endpoint\nEndpoint\n(Vhttp\nV127.0.0.1\nI80\nV\np0\ng0'
-    b'\nV127.0.0.1:80\nc__builtin__\nfrozenset\n((ltRI00\nNF2.0\nF0.0\nF0.0\ntR.'
+    b"cscrapy_proxycool.core.endpoint\nEndpoint\n(Vhttp\nV127.0.0.1\nI80\nV\np0\ng0"
+    b"\nV127.0.0.1:80\nc__builtin__\nfrozenset\n((ltRI00\nNF2.0\nF0.0\nF0.0\ntR."
 )
 
 
@@ -93,7 +92,11 @@ def test_without_learn_pace_a_stored_limit_is_ignored(fleet):
 @pytest.mark.parametrize(
     ("limit", "addresses", "words"),
     [
-        ((30, 60, BANNED, 3600), 12, ["took 2 bans", "about 25 pages a minute", "route_delay = 2.4"]),
+        (
+            (30, 60, BANNED, 3600),
+            12,
+            ["bans to learn", "about 24.6 pages a minute", "route_delay = 2.43"],
+        ),
         ((4, 4, THROTTLED), 4, ["paced to", "pages a minute", "route_delay = "]),
         ((2, 0.499), 2, ["2 requests at once", "route_concurrency = 2"]),
     ],

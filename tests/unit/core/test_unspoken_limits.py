@@ -6,7 +6,6 @@ from random import Random
 import pytest
 from bench import (
     BANNED,
-    BOOTED,
     LATENCY,
     OTHER,
     RESET,
@@ -18,7 +17,6 @@ from bench import (
     Bench,
     C,
     Reply,
-    body_of,
     carries_all,
     proxy,
 )
@@ -41,9 +39,10 @@ class Guard:
     def __init__(self, has_room, refusal=BANNED, ban=0, latency=LATENCY):
         self.has_room, self.refusal, self.ban, self.latency = has_room, refusal, ban, latency
         self.served, self.banned_until, self.refused = defaultdict(list), {}, 0
+        self.exits = {}  # by label, where the list does not give them
 
     def __call__(self, lease):
-        address, now = lease.endpoint.exit or lease.endpoint.label, lease.started
+        address, now = self.exits.get(lease.endpoint.label, lease.endpoint.label), lease.started
         if now >= self.banned_until.get(address, 0):
             if self.has_room(self.served[address], now):
                 self.served[address].append(now)
@@ -181,6 +180,19 @@ def test_endpoints_with_one_exit_share_a_ban():
     assert bench.serves(60, 1)
     assert sum(bool(lease.endpoint.exit) for lease in bench.sent) < 8
     assert {bench.state(label, SITE) for label in (A, B, C)} == {State.COOLING}
+
+
+def test_ports_that_nobody_says_are_one_exit_cost_little_speed():
+    def pages_served(count, seed):
+        bench = Bench(4 + count, capacity=8, seed=seed, check_pages=False)
+        bench.network = guard = Guard(window(5, 1), THROTTLED, latency=0.06)
+        guard.exits = dict.fromkeys(bench.labels[4:], "one")
+        bench.start(bench.pages(400), 8)
+        bench.wait(15)
+        return len(bench.ends)
+
+    few, many = (sum(pages_served(count, seed) for seed in range(5)) for count in (1, 16))
+    assert many > 2 / 3 * few
 
 
 def test_endpoints_with_one_exit_fail_alone():
