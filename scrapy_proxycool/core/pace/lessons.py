@@ -125,7 +125,7 @@ class Lessons:
             return False
         # A second refusal of the page says nothing new of the rate, nor does one of a weak address.
         is_again = sum(each.kind == doubt.kind for each in page.doubts) > 1
-        if self._is_the_addresses(lease, now) or is_again:
+        if is_again or self._is_the_addresses(lease, now):
             return learned.explains(lease.serial) or _is_slowed(lease)
         return self._slow_down(doubt, site.pace, now)
 
