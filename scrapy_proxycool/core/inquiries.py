@@ -197,12 +197,13 @@ class Inquiries:
             if inquiry.copies_out:
                 inquiry.until = until
                 return Verdict.WITHHOLD
-        if exits < needed and self._evidence.case(site).voices > exits:
+        assert lease.sighting
+        is_agreed = exits > 1 and not site.truth.is_poor(lease.sighting)  # unlike any liar's page
+        if exits < needed and not is_agreed and self._evidence.case(site).voices > exits:
             self._evidence.discredit(inquiry.doubt)  # more say that the site is down than otherwise
             return account.obstacle(page) or Verdict.RETRY
         if best is inquiry.doubt or self._merit(best) == self._merit(inquiry.doubt):
             return Verdict.DELIVER
-        assert lease.sighting
         site.truth.accept(lease.sighting)
         self._results.served(lease, now)
         if self._results.is_ordinary(inquiry.lease):

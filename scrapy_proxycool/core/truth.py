@@ -99,7 +99,9 @@ class Truth:
     def is_sound(self, sighting: Sighting) -> bool:
         """Whether it is all that a wall is not, so that nothing its shape has done can damn it."""
         content = sighting.content
-        return content.look is Look.RICH and not (content.flaws or self.is_poor(sighting))
+        # With no true page to end it, a wrong verdict on a site's only shape would last for ever.
+        is_full = content.look is Look.RICH or (content.look is Look.PLAIN and not self.has_history)
+        return is_full and not (content.flaws or self.is_poor(sighting))
 
     def is_weak(self, sighting: Sighting) -> bool:
         """Whether it could be a wall, however many exits get it."""
