@@ -27,7 +27,7 @@ class Usage:
     out: int = 0  # that are under way
     last: float = -math.inf  # when the latest of those left
     is_refused: bool = False  # since it was last served
-    refusals: tuple[tuple[Hashable, float], ...] = ()  # the latest few since then: kind and gap
+    refusals: tuple[tuple[Hashable, float], ...] = ()  # the first few since then: kind and gap
     share: float = 1.0  # of what the site allows other addresses
 
 

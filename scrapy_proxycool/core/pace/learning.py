@@ -23,7 +23,6 @@ class LearnedRate:
         self.rate: float | None = None  # requests a second
         self._cut_serial = 0
         self._accepted = 0  # in the present round
-        self._first_rate = 0.0  # of that round
         self._missed = 0  # its turns that came to nothing, for some other reason
         self._began = math.inf  # that round
         self._average: float | None = None  # of the latest long round
@@ -45,7 +44,7 @@ class LearnedRate:
     def adopt(self, rate: float, latest_serial: int) -> None:
         """Start from what a slow stretch, another process or an earlier run has shown."""
         self.rate, self._accepted, self._began = rate, 0, math.inf
-        self._cut_serial, self._noise.test, self._first_rate = latest_serial, None, rate
+        self._cut_serial, self._noise.test = latest_serial, None
 
     def scale(self, factor: float) -> None:
         """This process's share of the limit has changed, so its own record no longer applies."""
@@ -96,9 +95,8 @@ class LearnedRate:
             return DEEPEST_CUT * achieved
         rate = min(self.rate, 2 * achieved)
         if self._accepted > PATIENCE / 2 and now > self._began:  # a burst hides the limit till late
-            least = (
-                0.0 if self._is_wary else DEEPEST_CUT * self._first_rate
-            )  # the crawl may have been idle
+            # The crawl may have been idle, or the limit lower, for much of the round.
+            least = 0.0 if self._is_wary else DEEPEST_CUT * min(rate, achieved)
             self._average = max((self._accepted + self._missed) / (now - self._began), least)
             return LIGHTEST_CUT * min(self._average, rate)
         if self._average and rate > LIGHTEST_CUT**4 * self._average:
@@ -110,6 +108,7 @@ class LearnedRate:
         """Going over the limit has shut a route out for longer than a pause. False if no news."""
         if (rate := self._before_penalty) is None or self._noise.is_known:
             return False
+        rate = min(rate, self.rate or rate)
         self._before_penalty, self._noise = None, RefusalNoise()
         self._patience = WARY_PATIENCE if self._average else 2 * PATIENCE
         self._begin_round(LIGHTEST_CUT ** (2 if self._average else 5) * rate, latest_serial)
@@ -133,7 +132,7 @@ class LearnedRate:
     def _begin_round(self, rate: float | None, latest_serial: int) -> None:
         self.rate = rate and max(rate, MIN_RATE)
         self._cut_serial, self._accepted, self._began = latest_serial, 0, math.inf
-        self._missed, self._first_rate = 0, rate or 0.0
+        self._missed = 0
 
     def _unpace(self) -> None:
         self.rate = self._before_penalty = self._average = None

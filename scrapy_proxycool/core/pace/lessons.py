@@ -87,9 +87,11 @@ class Lessons:
             return
         usage.is_refused = True
         # A bad page's retries follow closely on one another too.
-        if is_usually_false or not lease.page.doubts:
+        if lease.probed:  # so it is shut out, however long it rests
+            usage.refusals = ()
+        elif is_usually_false or not lease.page.doubts:
             refusals = *usage.refusals, (doubt.kind, lease.started - lease.crowd.previous)
-            usage.refusals = refusals[-lease.page.policy.failure_threshold :]
+            usage.refusals = refusals[: lease.page.policy.failure_threshold]
         usage.count = max(usage.count - 1, 0)
         if usage.last == lease.started:
             usage.last = lease.crowd.previous

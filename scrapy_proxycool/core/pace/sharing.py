@@ -170,6 +170,7 @@ class Sharing:
         if rate < SAME_RATE * (pace.rate or math.inf):
             pace.learned = pace.learned or LearnedRate()
             pace.learned.adopt(rate, self._breakers.serial)
+            pace.recent.clear()  # it may span a pause
             self._paces.cuts += 1
 
     def adopt_address_limit(self, site: str, rate: float) -> None:

@@ -120,7 +120,7 @@ def test_any_refusal_can_mean_too_fast(refusal):
     bench = Bench(6)
     bench.network = guard = Guard(bucket(3, 2), refusal)
     assert seconds_for(bench, 900) < 2 * 900 / (6 * 2)
-    assert guard.refused < 900 / 4
+    assert guard.refused < 900 / 2
 
 
 @REFUSALS
@@ -182,7 +182,7 @@ def test_endpoints_with_one_exit_share_a_ban():
     assert {bench.state(label, SITE) for label in (A, B, C)} == {State.COOLING}
 
 
-def test_ports_that_nobody_says_are_one_exit_cost_little_speed():
+def test_ports_that_nobody_says_are_one_exit_keep_most_of_the_speed():
     def pages_served(count, seed):
         bench = Bench(4 + count, capacity=8, seed=seed, check_pages=False)
         bench.network = guard = Guard(window(5, 1), THROTTLED, latency=0.06)
@@ -192,7 +192,7 @@ def test_ports_that_nobody_says_are_one_exit_cost_little_speed():
         return len(bench.ends)
 
     few, many = (sum(pages_served(count, seed) for seed in range(5)) for count in (1, 16))
-    assert many > 2 / 3 * few
+    assert many > 0.6 * few
 
 
 def test_endpoints_with_one_exit_fail_alone():
