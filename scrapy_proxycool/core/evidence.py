@@ -167,7 +167,7 @@ class Evidence:
     def enter(self, doubt: Doubt, now: float, *, is_excused: bool, is_late: bool) -> None:
         """`is_excused`: our own speed explains it. `is_late`: it had passed for a page."""
         lease, outcome = doubt.lease, doubt.outcome
-        page, site, proxy, suspects = lease.page, lease.site, lease.proxy, outcome.suspects
+        page, site, proxy, suspects = lease.page, lease.site, lease.proxy, _suspects(doubt)
         case, is_stale = self.case(site), lease.is_stale
         is_told, is_overdue = outcome.is_told, outcome.sign is Sign.OVERDUE
         doubt.is_fresh = _is_fresh(doubt) and not is_overdue
@@ -210,7 +210,7 @@ class Evidence:
         elif lease.site in due:  # its next probe should go another way
             case = self.case(lease.site)
             case.run = [*case.run[-REMEMBERED:], doubt]
-        failed = [each for each in due if each.suspect in outcome.suspects]
+        failed = [each for each in due if each.suspect in _suspects(doubt)]
         if not (failed and self.is_damning(doubt)):
             return False
         if lease.site in failed and not lease.proxy.is_credible and lease.site.servers:
@@ -281,8 +281,8 @@ class Evidence:
 
     def _is_endpoints(self, doubt: Doubt) -> bool:
         lease, outcome = doubt.lease, doubt.outcome
-        if ENDPOINT not in outcome.suspects or ROUTE not in outcome.suspects:
-            return ENDPOINT in outcome.suspects
+        if ENDPOINT not in _suspects(doubt) or ROUTE not in _suspects(doubt):
+            return ENDPOINT in _suspects(doubt)
         if any(each.lease.site is not lease.site for each in self._runs.get(lease.proxy, ())):
             return True
         names_site = outcome.cause is Cause.DESTINATION_HTTP or (
@@ -408,6 +408,16 @@ def _is_fresh(doubt: Doubt) -> bool:
     if lease.is_pinned and (moves or ENDPOINT in doubt.outcome.suspects):
         return True
     return not (page.standing_doubts or any(each.outcome.is_told for each in page.doubts))
+
+
+def _suspects(doubt: Doubt) -> Suspect:
+    """A proxy that works elsewhere is none the worse for a site that its provider forbids."""
+    lease, outcome = doubt.lease, doubt.outcome
+    if outcome.cause is Cause.AUTH:  # or its account is spent, which shows where it has served
+        is_forbidden = _has_alibi(lease) and not lease.site.has_served_through(lease.proxy)
+    else:
+        is_forbidden = outcome.sign is Sign.DENIED and lease.proxy.has_served
+    return ROUTE if is_forbidden and ROUTE in outcome.suspects else outcome.suspects
 
 
 def _speaks_of_site(doubt: Doubt) -> bool:

@@ -107,7 +107,8 @@ def test_blocks_that_the_spider_finds_cool_the_route(lab, spider):
 
 def test_reported_block_spends_attempts_and_ends_at_the_errback(lab):
     lab.fail(Fault.answer(body=b"captcha"))
-    (item,) = lab.crawl(ParsesBlocks, {"PROXYCOOL_MAX_ATTEMPTS": 3}, urls=urls(lab, 1)).items
+    settings = {"PROXYCOOL_MAX_ATTEMPTS": 3, "PROXYCOOL_CONTROL_REQUESTS": False}
+    (item,) = lab.crawl(ParsesBlocks, settings, urls=urls(lab, 1)).items
     assert (item["error"], item["last"]) == ("AttemptsExhausted", (200, b"captcha"))
     assert len({hit.proxy for hit in lab.hits}) == len(lab.hits) == 3
 

@@ -16,6 +16,7 @@ from programs import scrapy
 
 import scrapy_proxycool as proxycool
 from scrapy_proxycool.testing import Fault, Hit, Lab
+from scrapy_proxycool.testing.pages import true_page
 
 PROGRAM = Path(__file__).parent / "1" / "program"
 SETTINGS = runpy.run_path(str(PROGRAM / "bookshop" / "settings.py"))
@@ -35,7 +36,7 @@ ONCE = {
     "pattern": (Fault.answer(200, b"Are you a robot?"), "destination_http"),
     "classified": (Fault.answer(200, b"captcha"), "destination_http"),
     "hook": (Fault.answer(200, b"members only"), "destination_http"),
-    "reported": (Fault.answer(200, b"an empty shelf"), "destination_http"),
+    "reported": (Fault.answer(200, true_page("/an/empty/shelf")), "destination_http"),
     "garbage": (Fault.garbage(), "connection"),
     "repeatable": (Fault.garbage(), "connection"),
     "cut": (Fault.truncate(), "slow_body"),

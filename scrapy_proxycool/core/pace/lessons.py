@@ -89,7 +89,7 @@ class Lessons:
         # A bad page's retries follow closely on one another too.
         if lease.probed:  # so it is shut out, however long it rests
             usage.refusals = ()
-        elif is_usually_false or not lease.page.doubts:
+        elif is_usually_false or not (lease.page.doubts or doubt.is_answer):
             refusals = *usage.refusals, (doubt.kind, lease.started - lease.crowd.previous)
             usage.refusals = refusals[: lease.page.policy.failure_threshold]
         usage.count = max(usage.count - 1, 0)
@@ -222,6 +222,13 @@ class Lessons:
             self.banned(doubt, now)  # at this pace its run would take too long to come
         if not (doubt.outcome.sign is Sign.THROTTLED or doubt.kind in pace.crowding.kinds):
             self._is_one_too_many(lease)
+
+    def stood(self, doubt: Doubt, *, is_usual: bool) -> None:
+        """A page is refused at any speed. `is_usual`: most such refusals have been their pages'."""
+        pace = doubt.lease.site.pace
+        if is_usual and pace.crowding.forget(doubt.kind) and pace.rate:
+            pace.learned = None
+            self._changed(doubt.lease, pace)
 
     def banned(self, doubt: Doubt, now: float) -> None:
         """Its route or its endpoint has cooled."""
