@@ -212,8 +212,12 @@ class Breakers:
             self.on_change(proxy)
 
     def failed(self, lease: Lease, outcome: Outcome) -> None:
-        lease.site.last_failure = outcome
-        lease.site.misses += 1
+        site = lease.site
+        site.last_failure = outcome
+        site.misses += 1
+        site.falls += lease.proxy.has_served
+        if site.falls > lease.page.policy.failure_threshold:
+            site.slumped = self.serial
 
     def served(self, lease: Lease, now: float) -> None:
         """The route has brought an ordinary page."""
@@ -225,7 +229,7 @@ class Breakers:
             route.has_served = True
         if not lease.page.is_robots:  # a site may well serve that to those that it bans
             site.has_pages, proxy.last_served = True, max(proxy.last_served, lease.serial)
-        site.misses = 0
+        site.misses = site.falls = 0
         site.last_served = max(site.last_served, lease.serial)
         site.servers[proxy] = max(site.servers.pop(proxy, 0), lease.serial)
         if len(site.servers) > RECENT_SERVERS:

@@ -353,6 +353,7 @@ class Evidence:
         # Only one that stayed in service meanwhile shows that there was no outage.
         witnesses = (success.proxy, success.site, success.route)
         is_fair = all(each.down_since < lease.started for each in witnesses if each)
+        is_fair &= lease.site.slumped < lease.serial
         if is_fair and outcome.sign is not Sign.THROTTLED:
             key = lease.proxy.label, None if self._is_endpoints(doubt) else lease.site.site
             self._events.append(Blamed(key, outcome, lease.proxy.last_served > lease.serial))

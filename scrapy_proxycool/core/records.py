@@ -166,6 +166,7 @@ class Site(Breaker):
         "allowance",
         "closed_routes",
         "controls",
+        "falls",
         "has_pages",
         "heard",
         "in_flight",
@@ -182,6 +183,7 @@ class Site(Breaker):
         "routes",
         "scores",
         "servers",
+        "slumped",
         "stalls",
         "truth",
         "warned_after",
@@ -202,6 +204,8 @@ class Site(Breaker):
         self.servers: dict[Proxy, int] = {}  # those that served it lately, the latest last
         self.last_failure: Outcome | None = None
         self.misses = 0  # failures in a row of every kind, through any endpoint
+        self.falls = 0  # those of them through endpoints that have served
+        self.slumped = 0  # the latest attempt that was out while many fell, as in an outage
         self.is_failing = False  # its pages have been ruled out as the cause; kept by evidence
         self.controls: list[Control] = []  # the first and the latest; this and two more by controls
         self.allowance = float(HANDFUL)
