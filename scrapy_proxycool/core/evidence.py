@@ -408,7 +408,15 @@ def _is_fresh(doubt: Doubt) -> bool:
     moves = page.policy.session_failover == "move" and doubt.outcome.sign is Sign.REFUSED
     if lease.is_pinned and (moves or ENDPOINT in doubt.outcome.suspects):
         return True
-    return not (page.standing_doubts or any(each.outcome.is_told for each in page.doubts))
+    if not lease.site.controls:  # which leaves only the pages that have been cleared
+        return not page.standing_doubts
+    return not any(map(_speaks_of_page, page.doubts))
+
+
+def _speaks_of_page(doubt: Doubt) -> bool:
+    outcome = doubt.outcome
+    was_too_fast = doubt.is_cleared and outcome.sign is Sign.THROTTLED and not outcome.is_told
+    return PAGE in outcome.suspects and doubt.lease.proxy.is_credible and not was_too_fast
 
 
 def _suspects(doubt: Doubt) -> Suspect:

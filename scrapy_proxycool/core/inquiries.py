@@ -191,13 +191,20 @@ class Inquiries:
         needed = account.first_witnesses(best)
         if not lease.endpoint.rotating:
             needed = min(needed, lease.rings.size)
+        assert lease.sighting
+        # Other exits may be getting pages that leave no shape here, such as by a redirect.
+        is_rivalled = site.has_pages and not any(
+            site.has_served_through(e.lease.proxy) for e in doubts
+        )
+        if is_rivalled and site.truth.is_weak(lease.sighting):
+            self._evidence.discredit(best)
+            return account.obstacle(page) or Verdict.RETRY
         if exits < needed and now < (until := inquiry.doubt.raised_at + patience):
             answered = sum(each.lease.page is not page for each in page.doubts)
             self._send_copies(inquiry, needed - max(exits, 1 + answered), now)
             if inquiry.copies_out:
                 inquiry.until = until
                 return Verdict.WITHHOLD
-        assert lease.sighting
         is_agreed = exits > 1 and not site.truth.is_poor(lease.sighting)  # unlike any liar's page
         if exits < needed and not is_agreed and self._evidence.case(site).voices > exits:
             self._evidence.discredit(inquiry.doubt)  # more say that the site is down than otherwise

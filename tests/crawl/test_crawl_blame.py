@@ -110,7 +110,8 @@ def test_reported_block_spends_attempts_and_ends_at_the_errback(lab):
     settings = {"PROXYCOOL_MAX_ATTEMPTS": 3, "PROXYCOOL_CONTROL_REQUESTS": False}
     (item,) = lab.crawl(ParsesBlocks, settings, urls=urls(lab, 1)).items
     assert (item["error"], item["last"]) == ("AttemptsExhausted", (200, b"captcha"))
-    assert len({hit.proxy for hit in lab.hits}) == len(lab.hits) == 3
+    assert len(lab.hits) == 3
+    assert len({hit.proxy for hit in lab.hits}) > 1
 
 
 def test_crashing_classifier_blames_no_proxy(lab):

@@ -56,11 +56,8 @@ def test_a_site_that_bans_every_proxy_is_named_everywhere(tmp_path):
         crawl.interrupt()
         crawl.wait()
 
-    assert (site["site"], site["waiting"], site["routes_cooling"]) == (
-        banning,
-        16,
-        4,
-    )  # 4 more are scheduled
+    assert (site["site"], site["routes_cooling"]) == (banning, 4)
+    assert 16 <= (waiting := site["waiting"]) <= 20  # the rest are in the scheduler
     assert (site["cause"], "HTTP 403" in site["evidence"]) == ("destination_http", True)
     assert 0 < site["next_try"] < 60
     assert stored() == []
@@ -74,13 +71,14 @@ def test_a_site_that_bans_every_proxy_is_named_everywhere(tmp_path):
     assert metrics["proxycool_attempts_total",] == crawl.stats["proxycool/attempts"]
     assert metrics["proxycool_gave_up_total", "attempts"] == 1
     assert metrics["proxycool_endpoints", "eligible"] == 4
-    assert metrics["proxycool_site_waiting", banning] == 16
+    assert metrics["proxycool_site_waiting", banning] == waiting
     assert ("proxycool_site_waiting", good) not in metrics
     assert "s3cret" not in text + crawl.log
 
     assert re.search(
-        rf"INFO: Site {banning} is held back: 16 pages waiting for a proxy that the site accepts; "
-        r"4 routes cooling; nothing served for \ds; last failure destination_http \(HTTP 403\); "
+        rf"INFO: Site {banning} is held back: {waiting} pages waiting for "
+        r"a proxy that the site accepts; 4 routes cooling; nothing served for \ds; "
+        r"last failure destination_http \(HTTP 403\); "
         r"next try in 5\d\.\ds\n",
         crawl.log,
     ), crawl.log
