@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
 
 from .config import PRIORITY, is_enabled
 from .contracts import CONTRACTS
 from .core.values import ConfigError
+from .crawl.countries import CountryInheritance, CountryJars
 from .doors.install import wrap_components
 from .doors.settings import component_classes
 from .items import ProvenanceMiddleware
 from .middleware import ProxyCoolMiddleware
+
+COOKIES_PRIORITY = 700  # in Scrapy's defaults
 
 
 class Addon:
@@ -30,8 +35,26 @@ class Addon:
         with suppress(ConfigError):  # which the middleware reports
             if is_enabled(settings):
                 wrap_components(settings)
+                _add_countries(settings)
         if settings.get("PROXYCOOL_ITEM_FIELD"):
             # Near the engine, so that it also sees the items that other middlewares add.
             settings.setdefault_in_component_priority_dict(
                 "SPIDER_MIDDLEWARES", ProvenanceMiddleware, 40
             )
+
+
+def _add_countries(settings: BaseSettings) -> None:
+    add = settings.setdefault_in_component_priority_dict
+    # Just before the cookies, so that any other jar has been named by then.
+    add("DOWNLOADER_MIDDLEWARES", CountryJars, _cookies_priority(settings) - 1)
+    # Near the spider, so that middlewares that take fingerprints see the country.
+    add("SPIDER_MIDDLEWARES", CountryInheritance, 950)
+
+
+def _cookies_priority(settings: BaseSettings) -> int:
+    """The user may have moved Scrapy's middleware, or put a subclass in its place."""
+    for path, priority in settings.getdict("DOWNLOADER_MIDDLEWARES").items():
+        kind = None if priority is None else load_object(path)
+        if isinstance(kind, type) and issubclass(kind, CookiesMiddleware):
+            return int(priority)
+    return COOKIES_PRIORITY

@@ -6,6 +6,7 @@ from scrapy_proxycool.testing import Fault, Lab
 from scrapy_proxycool.testing.pages import true_page
 
 SHELVES, BOOKS_PER_SHELF = 24, 20
+COUNTRIES = ["de", "de", "us", "us"]  # of the four proxies
 
 
 def shop_pages():
@@ -35,6 +36,8 @@ class LabUnlessProxiesAreGiven:
     def update_settings(self, settings):
         if not (settings.get("PROXYCOOL_PROXIES") or settings.get("PROXYCOOL_SOURCE")):
             lab = running_lab()
-            settings.set("PROXYCOOL_PROXIES", lab.proxy_urls, "project")
+            places = zip(lab.proxy_urls, COUNTRIES, strict=True)
+            proxies = [{"url": url, "country": country} for url, country in places]
+            settings.set("PROXYCOOL_PROXIES", proxies, "project")
             settings.set("START_URL", lab.url("/"), "project")
             settings.set("LIMITED_URL", lab.url("/page/{}", site=1), "project")

@@ -112,7 +112,7 @@ class _SurveyMiddleware:
             raise ConfigError(problem)
         policy, now = config.policies.for_site(site_of(request)), self._clock.seconds
         pool = Pool([endpoint], policy, capacity=1, random=Random())
-        kind = Kind(frozenset(), handler.carries)
+        kind = Kind(frozenset(), handler.carries, spare_country="us")
         page = Page(site_of(request), request.url, replace(policy, tiers=()), kind, may_retry=False)
         lease = pool.ask(page, now())
         assert lease

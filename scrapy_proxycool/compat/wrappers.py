@@ -10,9 +10,16 @@ from typing import Any
 
 from scrapy.crawler import Crawler
 
+from ..doors.fingerprints import FingerprinterWrapper
 from ..doors.handler import WRAPPERS, HandlerWrapper, Send
 from ..doors.scheduler import SchedulerWrapper
 from .engine import engine_of
+
+
+def wrap_fingerprinter(crawler: Crawler) -> None:
+    """The duplicate filter, the cache and pipelines take theirs after our middleware is built."""
+    if not isinstance(own := crawler.request_fingerprinter, FingerprinterWrapper):
+        crawler.request_fingerprinter = FingerprinterWrapper(crawler, own)
 
 
 def scheduler_wrapper(crawler: Crawler) -> SchedulerWrapper:

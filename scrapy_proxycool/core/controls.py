@@ -78,7 +78,12 @@ class Controls:
         is_fit = answer and answer.status == 200 and not (answer.is_cached or page.redirects)
         if is_fit and lease.replica and lease.size <= MAX_CONTROL_SIZE:
             latest = Control(lease.url, page.kind, page.policy, lease.replica, page.has_cookies)
-            site.controls[1:] = [latest]  # the first stays, in case the latest all prove false
+            # A control goes through its page's country, so each country needs its own.
+            # The first stays, in case the latest all prove false.
+            own = [each for each in site.controls if each.kind.country == page.kind.country]
+            if own[1:]:
+                site.controls.remove(own[1])
+            site.controls.append(latest)
 
     def drop(self, site: Site, url: str) -> None:
         site.controls = [each for each in site.controls if each.url != url]

@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 
 from .values import ConfigError
 
-SESSION = "{session}"
+SESSION, COUNTRY = "{session}", "{country}"
 DEFAULT_PORTS = {
     "http": 80,
     "https": 443,
@@ -25,7 +25,14 @@ DEFAULT_PORTS = {
 }
 NO_TAGS: frozenset[str] = frozenset()
 GIGABYTE = 10**9
-_SINGLE_OPTIONS = ("max_concurrency", "max_rate", "price_per_gb", "price_per_request", "exit")
+_SINGLE_OPTIONS = (
+    "max_concurrency",
+    "max_rate",
+    "price_per_gb",
+    "price_per_request",
+    "exit",
+    "country",
+)
 _OPTIONS = attrgetter("tags", "rotating", *_SINGLE_OPTIONS)
 
 _URL = re.compile(
@@ -33,7 +40,8 @@ _URL = re.compile(
     r"(?P<host>\[[^\]]*\]|[^:/@]*)(?::(?P<port>[^/]*))?/?",
     re.DOTALL,
 )
-_HOST_NAME = re.compile(r"(?:[\w-]|\{session\})+(?:\.(?:[\w-]|\{session\})+)*\.?", re.ASCII)
+_HOST_PART = r"(?:[\w-]|\{session\}|\{country\})+"
+_HOST_NAME = re.compile(rf"{_HOST_PART}(?:\.{_HOST_PART})*\.?", re.ASCII)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _OCTET = r"(?:1[0-9][0-9]|2[0-4][0-9]|25[0-5]|[1-9][0-9]|[0-9])"
 _IPV4 = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}", re.ASCII)
@@ -72,6 +80,7 @@ class Endpoint:
     price_per_gb: Final[float] = field(default=0.0, compare=False)
     price_per_request: Final[float] = field(default=0.0, compare=False)
     exit: Final[str] = field(default="", compare=False)  # the same for those that are one address
+    country: Final[str] = field(default="", compare=False)  # or the default for its {country}
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.label}>"
@@ -126,12 +135,22 @@ class Endpoint:
     def has_placeholder(self) -> bool:
         return SESSION in self.user or SESSION in self.password or SESSION in self.host
 
+    @property
+    def takes_country(self) -> bool:
+        return COUNTRY in self.user or COUNTRY in self.password or COUNTRY in self.host
+
     def for_session(self, session_id: str) -> Endpoint:
+        return self._filled(SESSION, session_id)
+
+    def for_country(self, country: str) -> Endpoint:
+        return self._filled(COUNTRY, country) if self.takes_country else self
+
+    def _filled(self, placeholder: str, value: str) -> Endpoint:
         return replace(
             self,
-            host=self.host.replace(SESSION, session_id),
-            user=self.user.replace(SESSION, session_id),
-            password=self.password.replace(SESSION, session_id),
+            host=self.host.replace(placeholder, value),
+            user=self.user.replace(placeholder, value),
+            password=self.password.replace(placeholder, value),
         )
 
 
@@ -140,9 +159,21 @@ class Kind(NamedTuple):
 
     tags: frozenset[str]
     carries: Callable[[Endpoint], bool]  # its download handler's say
+    country: str = ""  # that it must leave from
+    spare_country: str = ""  # if any will do, one for a {country} that has no default
 
     def matches(self, endpoint: Endpoint) -> bool:
-        return self.tags <= endpoint.tags and self.carries(endpoint)
+        if not (self.tags <= endpoint.tags and self.carries(endpoint)):
+            return False
+        if endpoint.takes_country:
+            return bool(self.country_at(endpoint))
+        return not self.country or self.country == endpoint.country
+
+    def country_at(self, endpoint: Endpoint) -> str:
+        """The country that the page leaves from through this endpoint, if that is known."""
+        if endpoint.takes_country:
+            return self.country or endpoint.country or self.spare_country
+        return endpoint.country
 
 
 # The machine's own address. No URL parses to it, so that a list can never name it.

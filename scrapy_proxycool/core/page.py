@@ -195,6 +195,10 @@ class Lease:
         return self.site.routes.get(self.proxy.address)
 
     @property
+    def country(self) -> str:
+        return self.page.kind.country_at(self.endpoint)
+
+    @property
     def exit(self) -> Hashable:
         """Stands for the address that the site saw, which behind a gateway is a new one."""
         return self.session_id or self if self.endpoint.rotating else self.proxy.address

@@ -125,6 +125,12 @@ def tags(value: Any) -> frozenset[str]:
     return frozenset(map(text, items(value)))
 
 
+def country(value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch(r"[A-Za-z]{2}", value)):
+        raise _expected('a two-letter code such as "de"', value)
+    return "gb" if value.lower() == "uk" else value.lower()
+
+
 def ordered_tags(value: Any) -> tuple[str, ...]:
     if isinstance(value, set | frozenset):
         raise ConfigError("expected a list, since the order matters")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from scrapy import Request
 from scrapy.crawler import Crawler
 
+from .countries import is_countrys_jar, take_back_jar
 from .record import take_record
 
 REQUEUED = "_proxycool_requeued"
@@ -49,6 +50,7 @@ def fresh(request: Request, crawler: Crawler) -> Request:
     """A copy without what the pool and Scrapy's middlewares have added for one attempt."""
     copy = request.copy()
     take_record(copy)  # which puts its priority back
+    take_back_jar(copy)
     meta, headers = copy.meta, copy.headers
     headers.pop(b"Proxy-Authorization", None)
     if crawler.settings.getbool("COOKIES_ENABLED") and not meta.get("dont_merge_cookies"):
@@ -66,6 +68,8 @@ def keys_of(request: Request, crawler: Crawler) -> tuple[str, str]:
     assert crawler.request_fingerprinter
     page = crawler.request_fingerprinter.fingerprint(request) + callback_name(request).encode()
     meta = {k: v for k, v in request.meta.items() if not (_is_trace(k) or k in _INCIDENTAL)}
+    if is_countrys_jar(meta.get("cookiejar")):  # which it has only for part of its journey
+        del meta["cookiejar"]
     details = _ADDRESS.sub("", ascii((request.cb_kwargs, meta)))
     return _digest(page), _digest(page + details.encode())
 

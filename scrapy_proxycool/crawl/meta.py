@@ -12,11 +12,13 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from ..compat.environment import take_environment_proxy
 from ..config import Config
+from ..core import values
 from ..core.policy import Policy, narrowed, read_fields
 from ..core.pool import Kind
 from ..core.values import ConfigError, check_names, located
 from ..errors import CannotCarry
 from ..handlers.base import OPT_OUT, SAFE_METHODS, Handler
+from .countries import Countries, own_jar
 from .record import KEY, CrawlPage, Records, take_record
 from .replicas import Replicas
 from .robots import robots_netloc
@@ -24,6 +26,7 @@ from .robots import robots_netloc
 REQUEST_FIELDS = frozenset(
     {"tags", "max_wait", "max_attempts", "retry_unsafe", "session_failover", "control_requests"}
 )
+PLACE_FIELDS = frozenset({"session", "country"})  # which no policy has
 _LOCAL_SCHEMES = ("data", "file")
 
 
@@ -35,6 +38,7 @@ class PageReader:
     def __init__(self, crawler: Crawler, config: Config, records: Records) -> None:
         settings = crawler.settings
         self._replicas = Replicas(crawler)
+        self._countries = Countries(crawler)
         self._config, self._records = config, records
         self._retry_times = settings.getint("RETRY_TIMES") * settings.getbool("RETRY_ENABLED")
 
@@ -54,9 +58,9 @@ class PageReader:
         if session is None:
             session = handler.session_of(request)
         if session is None and policy.session_cookiejar:
-            session = meta.get("cookiejar")
+            session = own_jar(request)
 
-        kind = Kind(policy.tags, handler.carries)
+        kind = Kind(policy.tags, handler.carries, *self._countries.of(request))
         if record and (page := self._records.recall(record)):
             page.site, page.url, page.policy, page.kind = site, request.url, policy, kind
             page.handler, page.lease, page.reading = handler, None, None
@@ -88,9 +92,9 @@ class PageReader:
             return None
         narrowing = [meta.get("playwright_context")]
         if isinstance(options, Mapping):
-            narrowing += [options.get("session"), options.get("tags")]
+            narrowing += [options.get("session"), options.get("tags"), options.get("country")]
         if self._config.policies.for_site(site).session_cookiejar:
-            narrowing.append(meta.get("cookiejar"))
+            narrowing.append(own_jar(request))
         return site, "".join(repr(each) for each in narrowing if each is not None)
 
     def _handler(self, request: Request) -> Handler | None:
@@ -121,12 +125,15 @@ def _with_options(policy: Policy, options: Any) -> tuple[Policy, Hashable | None
     with located(where):
         if not isinstance(options, Mapping):
             raise ConfigError(f"expected False or a dict, got {type(options).__name__}")
-        check_names(options, REQUEST_FIELDS | {"session"}, "field")
+        check_names(options, REQUEST_FIELDS | PLACE_FIELDS, "field")
         session = options.get("session")
         if not isinstance(session, Hashable):
             raise ConfigError(
                 f"session: expected a string or a number, got {type(session).__name__}"
             )
-    if fields := {name: value for name, value in options.items() if name != "session"}:
+        if options.get("country") is not None:
+            with located("country"):
+                values.country(options["country"])
+    if fields := {name: value for name, value in options.items() if name not in PLACE_FIELDS}:
         policy = narrowed(policy, read_fields(fields, REQUEST_FIELDS, where))
     return policy, session

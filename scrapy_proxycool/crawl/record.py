@@ -31,6 +31,7 @@ class Provenance(TypedDict):
     endpoint: str
     tags: list[str]
     tier: str | None
+    country: str | None
     attempts: int
     causes: list[str]
     waited: float
@@ -133,6 +134,7 @@ class Records:
             "endpoint": lease and lease.endpoint.label,
             "tags": sorted(lease.endpoint.tags) if lease else [],
             "tier": lease and lease.tier,
+            "country": (lease and lease.country) or None,
             "delivered": page.verdict is Verdict.DELIVER,
         }
         return record
@@ -163,6 +165,7 @@ def provenance_of(request: Request) -> Provenance | None:
         "endpoint": record["endpoint"],
         "tags": list(record["tags"]),
         "tier": record.get("tier"),
+        "country": record.get("country"),
         "attempts": len(record["attempts"]) + record["delivered"],
         "causes": [attempt[1] for attempt in record["attempts"] if attempt[1]],
         "waited": round(record["waited"], 3),

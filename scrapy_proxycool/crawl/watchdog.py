@@ -41,7 +41,7 @@ class Download:
         now: Callable[[], float],
     ) -> None:
         self.request, self.lease, self.handler, self.review = request, lease, handler, review
-        endpoint, page = lease.endpoint, lease.page
+        endpoint, page = lease.endpoint.for_country(lease.country), lease.page
         if lease.session_id:
             endpoint = endpoint.for_session(lease.session_id)
         transfer = self.transfer = Transfer(request, endpoint, lease.timeout, now, now())

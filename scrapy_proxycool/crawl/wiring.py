@@ -14,7 +14,7 @@ from ..compat.engine import before_closing, close_spider
 from ..compat.robots import watch_robots_waits
 from ..compat.selfcheck import SelfCheck
 from ..compat.slots import check_slots
-from ..compat.wrappers import intercept_downloads
+from ..compat.wrappers import intercept_downloads, wrap_fingerprinter
 from ..config import Config
 from ..core.events import Changed, Hopeless
 from ..core.pool import Pool
@@ -55,6 +55,7 @@ class Runtime:
         self.config = config = Config(crawler.settings, crawler.spider or crawler.spidercls)
         config.check_components(middleware)
         self._check_spelling()
+        wrap_fingerprinter(crawler)
         pool = Pool(
             config.load_endpoints(),
             config.policies.base,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
+from .fingerprints import FingerprinterWrapper
 from .handler import WRAPPERS
 from .scheduler import SchedulerWrapper
 from .settings import WRAPPED
@@ -23,6 +24,9 @@ def wrap_components(settings: BaseSettings) -> None:
     if settings["SCHEDULER"] is not SchedulerWrapper:
         wrapped["scheduler"] = settings["SCHEDULER"]
         _replace(settings, "SCHEDULER", SchedulerWrapper)
+    if settings["REQUEST_FINGERPRINTER_CLASS"] is not FingerprinterWrapper:
+        wrapped["fingerprinter"] = settings["REQUEST_FINGERPRINTER_CLASS"]
+        _replace(settings, "REQUEST_FINGERPRINTER_CLASS", FingerprinterWrapper)
     _replace(settings, WRAPPED, wrapped)
 
 

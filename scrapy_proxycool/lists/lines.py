@@ -21,6 +21,7 @@ from ..core.endpoint import (
     unescape,
 )
 from ..core.values import ConfigError
+from .countries import country_beside
 from .protocols import UNCLEAR_ADVICE, Hints, is_protocols, protocols_in, socks_in
 
 URL = "user:password@host:port"
@@ -205,7 +206,8 @@ def _read(whole: str, default: str, hints: Hints) -> _Readings:
             user, password = unescape(user), unescape(password)
         if not (endpoint := endpoint_or_none(scheme, host, port, user, password)):
             continue
-        readings[name] = endpoint
+        country = country_beside(lead, tail + comment)
+        readings[name] = endpoint.with_options({"country": country}) if country else endpoint
         if user or (socks_in(tail) and not leading):
             continue
         cells = _LOGIN_IN_CELLS.fullmatch(tail)

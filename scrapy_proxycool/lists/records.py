@@ -11,6 +11,7 @@ from typing import Any
 from ..core import values
 from ..core.endpoint import Endpoint
 from ..core.values import ConfigError
+from .countries import country_of
 from .lines import NO_DIRECT, endpoint_or_none, read_lines
 from .protocols import Hints, is_protocols, protocols_in, socks_in
 
@@ -40,6 +41,10 @@ _NAMES = {
     "rotating": ("rotating",),
     "tags": ("tags",),
     "exit": ("exit", "exitip", "exitaddress", "outboundip", "externalip", "egressip", "publicip"),
+    "country": (
+        *("countrycode", "countryiso", "countryisocode", "country", "countryname", "cc"),
+        *("ipdatacountrycode", "code", "geolocation", "geo", "location", "ipdata"),
+    ),
 }
 _YES = {"1", "1.0", "true", "yes", "y", "+", "✓", "✔"}
 _NO = {"", "0", "0.0", "false", "no", "n", "-", "✗", "✘"}
@@ -109,6 +114,8 @@ def read_record(record: Mapping[str, Any], hints: Hints, default: str) -> list[E
         options["rotating"] = True
     if re.fullmatch(r"[\w.:-]*[0-9][\w.:-]*", cells.get("exit", "").strip()):  # and not "unknown"
         options["exit"] = cells["exit"].strip()
+    if country := _country(record):
+        options["country"] = country
     user, password = cells.get("user", ""), cells.get("password", "")
     whole = [with_login(each, user, password) for each in endpoints if each]
     return [each.with_options(options) for each in whole] if options else whole
@@ -130,6 +137,16 @@ def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
         for name in reversed(names)
         if record[name] not in (None, "", [])
     }
+
+
+def _country(record: Mapping[str, Any]) -> str:
+    """From the best column that names one, which in JSON may be inside an object for the place."""
+    for name in columns(tuple(record)).get("country", ()):
+        cell = record[name]
+        is_place = isinstance(cell, Mapping) and "country" not in str(name).lower()
+        if country := _country(cell) if is_place else country_of(cell):
+            return country
+    return ""
 
 
 def _endpoint(
@@ -177,7 +194,9 @@ def _protocol(
     if stated or _OTHER_PROTOCOL.fullmatch(kind):
         return stated or kind, None
     known = columns(tuple(record))
-    taken = {name for role, names in known.items() if role != "tags" for name in names}
+    taken = {
+        name for role, names in known.items() if role not in ("tags", "country") for name in names
+    }
     rest = {str(name): _text(value) for name, value in record.items() if name not in taken}
     ports = {
         hints.choose(protocols_in(name)): text

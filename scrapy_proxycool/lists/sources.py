@@ -20,6 +20,7 @@ from ..core.values import ConfigError, check_names, located
 from .documents import read_records
 from .fetch import fetch_listing
 from .lines import NO_DIRECT, Entry
+from .placeholders import check_listed, check_url
 from .protocols import Hints
 from .reader import Listing, hints_for, parse, parse_file, read_format, read_scheme
 from .records import with_login
@@ -53,6 +54,7 @@ _ENDPOINT_OPTIONS: _Readers = {
     "max_concurrency": values.count,
     "max_rate": values.positive,
     "exit": values.text,
+    "country": values.country,
     "price_per_gb": values.number,
     "price_per_request": values.number,
 }
@@ -95,6 +97,7 @@ def read_entry(entry: Any) -> Endpoint:
 
 
 def _url_or_direct(url: str) -> Endpoint:
+    check_url(url)
     try:
         return parse_url(url)
     except ConfigError:
@@ -138,6 +141,7 @@ class Source:
         with located(str(self)):
             listing = self._read()
             endpoints = self._with_options(listing.endpoints())
+            check_listed(endpoints)
             self._check_complete(listing, endpoints)
         self.endpoints, self._doubted, self._was_unfinished = endpoints, [], listing.unfinished
         if (warning := listing.warning) and warning != self._warned:

@@ -43,7 +43,8 @@ def _weight(header: list[str], rows: list[list[str]]) -> int:
         has_addresses = any(map(addresses_by_protocol, fitting))
         return sum(map(is_protocols, header)) if has_addresses and not is_data else 0
     # A title can hold a known name too, but a header has more, or rows of its own width.
-    known = len({names[0] for names in columns(tuple(header)).values()})
+    roles = columns(tuple(header)).items()
+    known = len({names[0] for role, names in roles if role != "country"})  # titles name that too
     return known if known > 1 or (rows and len(rows[0]) == len(header)) else 0
 
 

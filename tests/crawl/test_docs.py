@@ -18,7 +18,10 @@ from scrapy.utils.spider import iter_spider_classes
 proxies, *names = sys.argv[1:]
 process = CrawlerProcess({
     "ADDONS": {"scrapy_proxycool.Addon": 500},
-    "PROXYCOOL_PROXIES": proxies,
+    "PROXYCOOL_PROXIES": [
+        {"url": url, "country": country}
+        for url, country in zip(proxies.split(","), ["de", "fr", "us", "us"])
+    ],
     "TELNETCONSOLE_ENABLED": False,
     "REMOTE_CONTROL_ENABLED": False,
 })

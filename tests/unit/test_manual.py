@@ -17,7 +17,7 @@ from scrapy_proxycool.core.policy import READERS, Policy
 from scrapy_proxycool.core.states import NEXT_STATE
 from scrapy_proxycool.core.values import plain
 from scrapy_proxycool.crawl import metrics
-from scrapy_proxycool.crawl.meta import REQUEST_FIELDS
+from scrapy_proxycool.crawl.meta import PLACE_FIELDS, REQUEST_FIELDS
 from scrapy_proxycool.crawl.record import Provenance
 
 PACKAGE = ROOT / "scrapy_proxycool"
@@ -42,7 +42,7 @@ def test_policy_fields_and_their_defaults():
 
 
 def test_meta_keys_signals_and_exports():
-    assert set(reference("Meta")) == {"session", *REQUEST_FIELDS}
+    assert set(reference("Meta")) == REQUEST_FIELDS | PLACE_FIELDS
     assert set(reference("Signals")) == {
         name for name in vars(scrapy_proxycool.signals) if name[0] != "_"
     }

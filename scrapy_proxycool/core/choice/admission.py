@@ -15,6 +15,7 @@ from ..records import Breaker, Proxy, Session, Site
 from ..sessions import Sessions
 from ..states import State
 from ..timers import Timers
+from .mismatch import why_none_suits
 from .picker import Picker
 from .rings import Rings
 from .tiers import Tiers
@@ -68,10 +69,7 @@ class Admission:
             return GiveUp(Reason.SESSION_LOST, f"the session cannot go on, since {session.lost}")
         tiers = [each for each in page.policy.tiers if self.rings_of(page, each).size]
         if not (tiers if page.policy.tiers else self.rings_of(page).size):
-            tags = sorted(page.kind.tags) or list(page.policy.tiers)
-            return GiveUp(
-                Reason.CANNOT_CARRY, f"no proxy that its handler can use has the tags {tags}"
-            )
+            return GiveUp(Reason.CANNOT_CARRY, why_none_suits(page, self.rings_of))
         if wait := self._wait_for_site(page, site, now, may_probe):
             return wait
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from random import Random
 from typing import Protocol
@@ -58,11 +59,12 @@ class Rings:
     """One ring for each standing. Endpoints out of service are in none, and so cost nothing."""
 
     def __init__(self, kind: Kind, tier: str | None, roster: Roster, random: Random) -> None:
-        self.kind = Kind(kind.tags | {tier}, kind.carries) if tier else kind
+        self.kind = kind._replace(tags=kind.tags | {tier}) if tier else kind
         self.tier = tier
         self.by_standing = [Ring() for _ in Standing]
         self.working = self.by_standing[Standing.WORKING].members
         self.size = 0  # matching endpoints in any state
+        self.countries: Counter[str] = Counter()  # of those endpoints
         self.pages = 0  # that they have served
         self.prices = (0.0, 0.0)  # the lowest and the highest, of a page of nominal size
         self._roster = roster
@@ -102,8 +104,7 @@ class Rings:
         return earns_turn(score, rank, markup, min(share, 0.9))
 
     def count(self, endpoints: Iterable[Endpoint], change: int) -> None:
-        tags, carries = self.kind
-        matching = [each for each in endpoints if tags <= each.tags and carries(each)]
+        matching = list(filter(self.kind.matches, endpoints))
         if change > 0 and matching:
             self._unused += [each.label for each in matching]
             if len(self._unused) > 2 * (self.size + len(matching)):
@@ -114,6 +115,8 @@ class Rings:
             prices += self.prices if self.size else ()
             self.prices = min(prices), max(prices)
         self.size += change * len(matching)
+        countries = Counter(each.country for each in matching if each.country)
+        self.countries = self.countries + countries if change > 0 else self.countries - countries
 
     def refile(self, proxy: Proxy) -> None:
         standing = None
