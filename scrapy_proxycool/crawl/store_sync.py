@@ -200,7 +200,7 @@ class StoreSync:
     async def _read_all(self) -> None:
         """A batch at a time, so that a large store takes bounded memory and holds up no request."""
         self._joined.clear()
-        reading = self._link.call(self._store.cursor, even_offline=True)
+        reading = self._link.call(self._fresh_cursor, even_offline=True)
         self._cursor = await maybe_deferred_to_future(reading)
         if self._cursor is None:
             return
@@ -216,6 +216,12 @@ class StoreSync:
             self._forget()
         for key in unmet if self._link.is_online and not self._stopped else ():
             self._reconcile(key, None)
+
+    def _fresh_cursor(self) -> Any:
+        # Requests wait for writes, so a store that can only be read is not back.
+        if not self._link.is_online:
+            self._store.try_writing()
+        return self._store.cursor()
 
     async def _next(self, batches: Iterator[list[Record]]) -> list[Record] | None:
         reading = self._link.call(lambda: next(batches, None))

@@ -105,6 +105,10 @@ class Store(ABC):
         """The point from which `news` will tell of whatever a `scan` begun now could miss."""
 
     @abstractmethod
+    def try_writing(self) -> None:
+        """Raise StoreError unless writes work. A locked file or a replica still answers reads."""
+
+    @abstractmethod
     def scan(self, labels: Container[str] | None = None) -> Iterator[list[Record]]:
         """Every record, or those of some endpoints and their routes, a batch at a time.
 

@@ -109,6 +109,8 @@ class RedisStore(Store):
         try:
             yield
         except (redis.RedisError, OSError) as error:
+            # After a failover the address leads to the new primary, but only a new connection does.
+            self._redis.connection_pool.disconnect()
             raise explain(error, self._prefix) from None
 
     def write(self, write: Write) -> Record:
@@ -139,6 +141,10 @@ class RedisStore(Store):
                 f"Redis holds format {version!r}; this release reads {FORMAT_VERSION}"
             )
         return epoch, newest[0][0] if newest else "0-0"
+
+    def try_writing(self) -> None:
+        with self._errors():
+            self._redis.expire(self._epoch, KEEP_FOR)
 
     def scan(self, labels: Container[str] | None = None) -> Iterator[list[Record]]:
         prefix = f"{self._prefix}record:"

@@ -18,6 +18,7 @@ COMMANDS = (
 
 # Versions of redis-py differ in which of these have a class, and strip the code from those that do.
 _CLUSTER = re.compile(r"MOVED|MovedError|AskError|CROSSSLOT|CLUSTERDOWN|[Cc]luster")
+_REPLICA = re.compile(r"ReadOnlyError|READONLY")
 _PERMISSION = re.compile(
     r"NoPermissionError|no permissions|executing the script|ACL failure|EXEC without MULTI"
 )
@@ -33,4 +34,6 @@ def explain(error: Exception, prefix: str) -> StoreError:
         return StoreRefused(f"the Redis user lacks a permission; it needs ~{prefix}* {grants}")
     if isinstance(error, redis.ResponseError) and _CLUSTER.search(text):
         return StoreRefused("Redis runs as a cluster, which is not supported; use a single server")
+    if isinstance(error, redis.ResponseError) and _REPLICA.search(text):
+        return StoreError("Redis is a read-only replica; the URL must lead to the primary")
     return StoreError(f"Redis: {type(error).__name__}")

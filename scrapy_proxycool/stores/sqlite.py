@@ -169,6 +169,11 @@ class SqliteStore(Store):
             (newest,) = self._db.execute("SELECT max(sequence) FROM records").fetchone()
         return newest or 0
 
+    def try_writing(self) -> None:
+        with self._transaction():  # a real write, so that a full disk fails too; it changes nothing
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            self._db.execute(f"PRAGMA user_version = {version}")
+
     def scan(self, labels: Container[str] | None = None) -> Iterator[list[Record]]:
         cursor, end = 0, self.cursor()
         while cursor < end:
