@@ -28,6 +28,7 @@ from .departures import Departures
 from .domains import domain_of
 from .download import Transport
 from .driver import Driver
+from .interrupts import interruptible
 from .keeping import Keeping
 from .meta import PageReader
 from .parking import Parking
@@ -56,8 +57,12 @@ class Runtime:
         config.check_components(middleware)
         self._check_spelling()
         wrap_fingerprinter(crawler)
+        for source in config.sources if is_check() else ():
+            source.patience = config.check_timeout  # a check shows no log of the waiting
+        with interruptible("the proxy lists were being read"):
+            endpoints = config.load_endpoints()
         pool = Pool(
-            config.load_endpoints(),
+            endpoints,
             config.policies.base,
             capacity=crawler.settings.getint("CONCURRENT_REQUESTS") or UNLIMITED,
             random=Random(),

@@ -13,14 +13,15 @@ from .protocols import Hints
 from .records import NO_HOST, addresses_by_protocol, columns, has_address, lacks_host, read_record
 
 _LIST_KEYS = ("results", "proxies", "data", "items", "list")
+_ENVELOPES = ("meta", "metadata", "pagination", "paging", "pageinfo", "links")
 
 
 def looks_like_json(text: str) -> bool:
     return bool(re.match(r'\s*(?:\{\s*["}]|\[\s*(?:["{\[\]]|$))', text))
 
 
-def read_json(text: str, hints: Hints) -> tuple[list[Entry], str | None]:
-    """The entries of a JSON or JSON Lines document, and the URL of its next page."""
+def read_json(text: str, hints: Hints) -> tuple[list[Entry], dict[str, Any]]:
+    """The entries of a JSON or JSON Lines document, and what it says around them."""
     decoder, documents, position = json.JSONDecoder(), [], 0
     next_value = re.compile(r"\S").search
     groups: list[tuple[list[Any], str]] = []
@@ -50,8 +51,22 @@ def read_json(text: str, hints: Hints) -> tuple[list[Entry], str | None]:
             f"{NO_HOST}, as when a plan is reached through one gateway; use a download that names "
             "the gateway, or a callable that adds it"
         )
-    following = documents[0].get("next") if documents and isinstance(documents[0], dict) else None
-    return entries, following if isinstance(following, str) else None
+    return entries, _envelope(documents[0]) if documents else {}
+
+
+def plain_name(name: str) -> str:
+    """The same for total_pages, totalPages and Total-Pages."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _envelope(document: Any, depth: int = 3) -> dict[str, Any]:
+    """The fields beside the records, where a list says how it is paged. Outer ones win."""
+    if not isinstance(document, dict) or not depth or "port" in columns(tuple(document)):
+        return {}
+    fields = {plain_name(key): each for key, each in document.items() if not isinstance(each, list)}
+    for name in (*_ENVELOPES, *_LIST_KEYS):
+        fields = _envelope(fields.get(name), depth - 1) | fields
+    return fields
 
 
 def _groups(document: Any, hints: Hints, scheme: str) -> Iterator[tuple[list[Any], str]]:
@@ -64,6 +79,9 @@ def _groups(document: Any, hints: Hints, scheme: str) -> Iterator[tuple[list[Any
     if not keys and (has_address(document) or addresses_by_protocol(document)):
         yield [document], scheme
         return
+    for name, key in list(nested.items()):
+        if plain_name(name) in _ENVELOPES and isinstance(document[key], dict):
+            del nested[name]
     if not nested:
         raise ConfigError("it holds no proxy, only an object that may be the provider's error")
     stated = columns(tuple(document)).get("scheme", [])

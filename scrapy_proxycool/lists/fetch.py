@@ -3,91 +3,119 @@
 from __future__ import annotations
 
 import base64
-import http.client
 import logging
-import urllib.error
-import urllib.request
 from collections.abc import Mapping
-from contextlib import suppress
-from email.message import Message
+from contextlib import closing, nullcontext, suppress
 from email.utils import mktime_tz, parsedate_tz
 from time import sleep, time
-from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from ..core.values import ConfigError
-from .reader import Listing, check_size, doubt_from_name, parse, read_limited
+from ..core.values import ConfigError, located
+from .client import Answer, Client, Unavailable
+from .paging import Pager
+from .reader import Listing, check_size, doubt_from_name, parse
 
 logger = logging.getLogger(__name__)
 
-TIMEOUT = 30.0
 MAX_REDIRECTS = 10
-MAX_PAGES = 100_000
-FIRST_PAUSE = 5.0  # after a 429 that names no time; it doubles
+FIRST_PAUSE = 5.0  # after a failure that names no time; it doubles
 MAX_PAGE_WAIT = 180.0
 MAX_LIST_WAIT = 1800.0
+REDIRECTS = {301, 302, 303, 307, 308}
+PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
 # Where a provider's documentation says to connect when its API gives an entry no address.
 GATEWAYS = {"proxy.webshare.io": "p.webshare.io"}
 
 
-class _Throttled(Exception):
-    def __init__(self, headers: Message) -> None:
-        value = headers.get("Retry-After", "").strip()
-        self.seconds: float | None = None
-        with suppress(ValueError, OverflowError):
-            if until := parsedate_tz(value):
-                now = parsedate_tz(headers.get("Date", ""))
-                self.seconds = mktime_tz(until) - (mktime_tz(now) if now else time())
-            elif value.replace(".", "", 1).isdigit():
-                self.seconds = float(value)
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    # urllib would carry the headers along to any host.
-    def redirect_request(self, *args: Any, **kwargs: Any) -> None:
-        return None
+class _NotFound(ConfigError):
+    pass
 
 
 def fetch_listing(
-    url: str, headers: Mapping[str, str], scheme: str | None, format: str | None
+    url: str,
+    headers: Mapping[str, str],
+    scheme: str | None,
+    format: str | None,
+    *,
+    name: str,
+    patience: float,
 ) -> Listing:
+    """`name` stands for the URL in the log. The pauses between tries add up to `patience`."""
     try:
-        return _fetch_pages(url, dict(headers), scheme, format)
+        with closing(Client()) as client:
+            return _read_pages(_Provider(client, url, headers, name, patience), scheme, format)
     except ConfigError:
         raise
-    except urllib.error.URLError as error:
-        raise ConfigError(f"it cannot be fetched: {type(error.reason).__name__}") from None
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise ConfigError(f"it cannot be fetched: {type(error).__name__}") from None
+    except ValueError:
+        raise ConfigError("its URL, or one that it leads to, is not valid") from None
 
 
-def _fetch_pages(
-    url: str, headers: dict[str, str], scheme: str | None, format: str | None
-) -> Listing:
-    parts = urlsplit(url)
-    if parts.username is not None:
-        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-        headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
-        url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    home, size, seen = _origin(url), 0, set[str]()
-    whole, patience = Listing(), MAX_LIST_WAIT
+def _read_pages(provider: _Provider, scheme: str | None, format: str | None) -> Listing:
+    parts, pager = urlsplit(provider.url), Pager(provider.url)
     gateway = GATEWAYS.get(parts.hostname or "")
-    while url not in seen and len(seen) < MAX_PAGES:
-        seen.add(url)
-        url, data, waited = _get_patiently(url, headers, home, min(patience, MAX_PAGE_WAIT))
-        patience -= waited
-        page = parse(data, scheme, format, gateway)
-        offset = len(whole.entries)
-        whole.entries += [(offset + number, endpoint) for number, endpoint in page.entries]
-        whole.unit = page.unit
-        check_size(size := size + len(data), len(whole.entries))
-        if not page.next_page:
-            whole.doubt = doubt_from_name(
-                f"{parts.path.rpartition('/')[2]} {parts.query}", whole, scheme
-            )
-            return whole
-        url = urljoin(url, page.next_page)
-    raise ConfigError("its 'next' pages never end")
+    whole, size = Listing(), 0
+    while pager.url:
+        with located(f"page {len(whole.pages) + 1}") if whole.pages else nullcontext():
+            try:
+                found_at, answer = provider.get(pager.url)
+            except _NotFound:
+                if pager.is_guess:
+                    break
+                raise
+            page = parse(answer.body, scheme, format, gateway)
+        if pager.turn(page, found_at, answer.headers):
+            whole.add_page(page)
+        check_size(size := size + len(answer.body), len(whole.entries))
+    name = f"{parts.path.rpartition('/')[2]} {parts.query}"
+    whole.doubts += filter(None, [doubt_from_name(name, whole, scheme), pager.shortfall])
+    return whole
+
+
+class _Provider:
+    """Gets each page, through redirects and passing failures. Only its own host sees its login."""
+
+    def __init__(
+        self, client: Client, url: str, headers: Mapping[str, str], name: str, patience: float
+    ) -> None:
+        self._client, self._headers, self._name = client, dict(headers), name
+        parts = urlsplit(url)
+        if parts.username is not None:
+            login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+            self._headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+        self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        self._home = _origin(self.url)
+        self._patience, self._waited = patience, 0.0
+
+    def get(self, url: str) -> tuple[str, Answer]:
+        """Also returns the URL at which the redirects ended."""
+        waited = 0.0
+        while True:
+            try:
+                return self._follow(url)
+            except Unavailable as error:
+                asked = error.retry_after
+                pause = FIRST_PAUSE + waited if asked is None else max(1.0, asked)
+                if pause > min(self._patience - self._waited, MAX_PAGE_WAIT - waited):
+                    raise ConfigError(f"{error}, for longer than can be waited out") from None
+                level = logging.INFO if self._waited else logging.WARNING
+                logger.log(level, "%s: %s; asking again in %.0fs", self._name, str(error), pause)
+            sleep(pause)
+            waited += pause
+            self._waited += pause
+
+    def _follow(self, url: str) -> tuple[str, Answer]:
+        for _ in range(MAX_REDIRECTS):
+            at_home = _origin(url) in (self._home, ("https", self._home[1]))
+            answer = self._client.get(url, self._headers if at_home else {})
+            if 200 <= answer.status < 300:
+                return url, answer
+            why = f"the server answered {answer.status}"
+            if answer.status in PASSING:
+                raise Unavailable(why, _retry_after(answer.headers))
+            if answer.status not in REDIRECTS or "Location" not in answer.headers:
+                raise _NotFound(why) if answer.status == 404 else ConfigError(why)
+            url = urljoin(url, answer.headers["Location"])
+        raise ConfigError("it redirects too many times")
 
 
 def _origin(url: str) -> tuple[str, str]:
@@ -97,45 +125,13 @@ def _origin(url: str) -> tuple[str, str]:
     return parts.scheme, parts.netloc.lower()
 
 
-def _get_patiently(
-    url: str, headers: dict[str, str], home: tuple[str, str], patience: float
-) -> tuple[str, bytes, float]:
-    """Wait out a 429. Also returns the seconds that this took."""
-    waited = 0.0
-    while True:
-        try:
-            return *_get(url, headers, home), waited
-        except _Throttled as throttled:
-            asked = throttled.seconds
-        pause = FIRST_PAUSE + waited if asked is None else max(1.0, asked)
-        if waited + pause > patience:
-            raise ConfigError(
-                "the server answered 429 (too many requests) for longer than can be waited out; "
-                "ask it for larger pages, or raise PROXYCOOL_RELOAD_INTERVAL"
-            )
-        logger.info("The list at %s answered 429; asking again in %.0fs", home[1], pause)
-        sleep(pause)
-        waited += pause
-
-
-def _get(url: str, headers: dict[str, str], home: tuple[str, str]) -> tuple[str, bytes]:
-    opener = urllib.request.build_opener(_NoRedirects)
-    for _ in range(MAX_REDIRECTS):
-        origin = _origin(url)
-        at_home = origin in (home, ("https", home[1]))
-        request = urllib.request.Request(url, headers=headers if at_home else {})
-        try:
-            with opener.open(request, timeout=TIMEOUT) as response:
-                check_size(response.length or 0)
-                data = read_limited(response)
-                if response.length:
-                    raise ConfigError("its download was cut short")
-                return url, data
-        except urllib.error.HTTPError as error:
-            with error:
-                if error.code == 429:
-                    raise _Throttled(error.headers) from None
-                if error.code not in (301, 302, 303, 307, 308) or "Location" not in error.headers:
-                    raise ConfigError(f"the server answered {error.code}") from None
-                url = urljoin(url, error.headers["Location"])
-    raise ConfigError("it redirects too many times")
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """A date is measured by the server's own clock, which urllib3 would not do."""
+    value = headers.get("Retry-After", "").strip()
+    with suppress(ValueError, OverflowError):
+        if until := parsedate_tz(value):
+            now = parsedate_tz(headers.get("Date", ""))
+            return mktime_tz(until) - (mktime_tz(now) if now else time())
+        if value.replace(".", "", 1).isdigit():
+            return float(value)
+    return None

@@ -17,6 +17,9 @@ _NAME = re.compile(
     r"(?<![a-z])(?:socks(?:[ _-]?v?(4a\b|5h\b|[45](?!\d))|(?![a-z]))|(https?)(?![a-z]))"
 )
 _FILLER = re.compile(r"prox(?:y|ies)|lists?|servers?|address|ports?|supports?|and|or|is|[\W\d_]")
+_LINK = re.compile(r"https?://[^\s/]*(?P<path>\S*)", re.IGNORECASE)
+_LEADS_ON = re.compile(r"(?:[=:>→]|\b(?:see|here|at|visit))[\s(<\[]*$", re.IGNORECASE)
+_CREDIT = re.compile(r"\b(?:from|source|by|via)\b", re.IGNORECASE)
 
 
 def _words(text: str) -> str:
@@ -42,6 +45,19 @@ def is_protocols(text: str) -> bool:
 
 def socks_in(text: str) -> frozenset[str]:
     return protocols_in(text) - {"http", "https"}
+
+
+def without_pointers(remark: str) -> str:
+    """The remark without its parts that point to another list, as "SOCKS list: URL" does."""
+    kept, position = [], 0
+    for link in _LINK.finditer(remark):
+        words = remark[position : link.start()]
+        clause = re.split(r"[|;]|[.!]\s", words)[-1]
+        is_list = "socks" in link[0].lower() or (link["path"][1:] and _LEADS_ON.search(clause))
+        is_pointer = is_list and not _CREDIT.search(clause)
+        kept.append(words.removesuffix(clause) if is_pointer else words + link[0])
+        position = link.end()
+    return "".join([*kept, remark[position:]])
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,4 +96,4 @@ class Hints:
         """The scheme once a title or a comment has had its say."""
         if is_protocols(remark):
             return self.for_group(remark, current)
-        return self.in_doubt if socks_in(remark) else current
+        return self.in_doubt if socks_in(without_pointers(remark)) else current

@@ -9,15 +9,16 @@ import time
 from dataclasses import dataclass, field
 from io import BufferedIOBase
 from pathlib import Path
+from typing import Any
 
 from ..core import values
 from ..core.bulk import collector_paused
 from ..core.endpoint import DEFAULT_PORTS, Endpoint, distinct
 from ..core.values import ConfigError, located
 from .documents import looks_like_json, read_json
-from .lines import LAYOUTS, Entry, read_lines
-from .protocols import Hints, socks_in
-from .tables import read_table
+from .lines import LAYOUTS, MAX_LINE, Entry, read_lines
+from .protocols import Hints, socks_in, without_pointers
+from .tables import HEADER_WITHIN, read_table
 
 logger = logging.getLogger(__name__)
 
@@ -41,13 +42,20 @@ class Listing:
 
     entries: list[Entry] = field(default_factory=list)
     unit: str = "line"
-    next_page: str | None = None
+    envelope: dict[str, Any] = field(default_factory=dict)  # what JSON says beside its records
+    pages: list[int] = field(default_factory=list)  # what each has added to its entries' numbers
     unfinished: bool = False  # its last line has no line end, so it may still be being written
-    doubt: str | None = None
+    doubts: list[str] = field(default_factory=list)
+
+    def add_page(self, page: Listing) -> None:
+        self.pages.append(offset := self.entries[-1][0] if self.entries else 0)
+        self.entries += [(offset + number, endpoint) for number, endpoint in page.entries]
+        self.unit = page.unit
+        self.doubts += [each for each in page.doubts if each not in self.doubts]
 
     @property
     def warning(self) -> str | None:
-        return "; ".join(filter(None, [self.skipped, self.doubt])) or None
+        return "; ".join(filter(None, [self.skipped, *self.doubts])) or None
 
     @property
     def skipped(self) -> str | None:
@@ -97,15 +105,31 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
 
 def parse_file(path: str | os.PathLike[str], scheme: str | None, format: str | None) -> Listing:
     listing = parse(read_file(path), scheme, format)
-    listing.doubt = doubt_from_name(Path(path).name, listing, scheme)
+    listing.doubts += filter(None, [doubt_from_name(Path(path).name, listing, scheme)])
     return listing
 
 
 def doubt_from_name(name: str, listing: Listing, scheme: str | None) -> str | None:
     """Many published lists name their protocol nowhere but in the name of the file."""
-    if scheme or not socks_in(name) or any(e and e.scheme != "http" for _, e in listing.entries):
+    if scheme or not socks_in(name) or not _is_all_http(listing):
         return None
     return "its name says SOCKS, but it is read as HTTP proxies; set the source's 'scheme'"
+
+
+def _doubt_from_banner(lines: list[str], listing: Listing, scheme: str | None) -> str | None:
+    """Words that were taken to be about another list might be about this one after all."""
+    banner = (line[:MAX_LINE] for line in lines[:HEADER_WITHIN] if "://" in line)
+    points = any(socks_in(line) - socks_in(without_pointers(line)) for line in banner)
+    if scheme or not points or not _is_all_http(listing):
+        return None
+    return (
+        "its banner links to a SOCKS list, and its own proxies are read as HTTP; "
+        "set the source's 'scheme' to be sure"
+    )
+
+
+def _is_all_http(listing: Listing) -> bool:
+    return all(each.scheme == "http" for _, each in listing.entries if each)
 
 
 def hints_for(scheme: str | None, format: str | None, gateway: str | None = None) -> Hints:
@@ -120,9 +144,9 @@ def parse(
     text = data.decode("utf-8-sig", "surrogateescape")
     hints = hints_for(scheme, format, gateway)
     if format == "json" or (format != "csv" and looks_like_json(text)):
-        entries, next_page = read_json(text, hints)
+        entries, envelope = read_json(text, hints)
         check_size(0, len(entries))
-        return Listing(entries, "entry", next_page)
+        return Listing(entries, "entry", envelope)
     if _MARKUP.match(text):
         if _WEB_PAGE.search(text):
             raise ConfigError("it is a web page, not a list; the download may have needed a login")
@@ -136,7 +160,9 @@ def parse(
     entries = read_lines(lines, hints) if table is None else table
     if not any(endpoint for _, endpoint in entries):
         _refuse_other_formats(text[:10_000])
-    return Listing(entries, unfinished=bool(lines[-1].strip()))
+    listing = Listing(entries, unfinished=bool(lines[-1].strip()))
+    listing.doubts += filter(None, [_doubt_from_banner(lines, listing, scheme)])
+    return listing
 
 
 def _refuse_other_formats(start: str) -> None:

@@ -8,7 +8,7 @@ import logging
 import pkgutil
 import re
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from dataclasses import replace
 from typing import Any
 
@@ -18,16 +18,18 @@ from ..core.endpoint import DIRECT, Endpoint, parse_url, relabelled
 from ..core.outcome import printable
 from ..core.values import ConfigError, check_names, located
 from .documents import read_records
-from .fetch import fetch_listing
+from .fetch import MAX_LIST_WAIT, fetch_listing
 from .lines import NO_DIRECT, Entry
 from .placeholders import check_listed, check_url
 from .protocols import Hints
 from .reader import Listing, hints_for, parse, parse_file, read_format, read_scheme
 from .records import with_login
+from .threads import in_thread
 
 logger = logging.getLogger(__name__)
 
 MAX_DOUBTS = 3
+MAX_CALL_SECONDS = 1800.0
 _BARE_DIRECT = "direct:// is this machine's own address, and takes no login, host or port"
 
 
@@ -122,6 +124,7 @@ class Source:
             raise ConfigError("give exactly one of 'path', 'url' and 'callable'")
         self.kind = kinds[0]
         self.endpoints: list[Endpoint] = []
+        self.patience = MAX_LIST_WAIT  # seconds for which a URL's failures are waited out
         self._doubted: list[list[Endpoint]] = []  # readings in a row that looked half-written
         self._was_unfinished = False
         self._warned: str | None = None
@@ -154,10 +157,15 @@ class Source:
         if self.kind == "path":
             return parse_file(options["path"], scheme, format)
         if self.kind == "url":
-            return fetch_listing(options["url"].strip(), options.get("headers", {}), scheme, format)
+            url, headers = options["url"].strip(), options.get("headers", {})
+            return fetch_listing(
+                url, headers, scheme, format, name=str(self), patience=self.patience
+            )
         # In a thread, because the caller's may already be running an event loop.
-        with ThreadPoolExecutor(1) as thread:
-            result = thread.submit(_call, options["callable"]).result()
+        call = in_thread(lambda: _call(options["callable"]), "proxycool-list-callable")
+        if not wait([call], MAX_CALL_SECONDS).done:
+            raise ConfigError(f"it has not returned after {MAX_CALL_SECONDS:g} seconds")
+        result = call.result()
         if isinstance(result, str):
             result = result.encode(errors="surrogatepass")
         if isinstance(result, bytes):

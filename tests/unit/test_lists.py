@@ -164,6 +164,9 @@ def test_ways_of_naming_protocols(read, content):
     [
         "Today's fastest SOCKS5 servers\n127.0.0.1:80",
         "# HTTP and SOCKS5\n127.0.0.1:80",
+        "# SOCKS5 list from https://lists.test/socks5.txt\n127.0.0.1:80",
+        "# SOCKS5 proxies: https://lists.test/\n127.0.0.1:80",
+        "# Fresh SOCKS5 | Donate: https://lists.test/pay\n127.0.0.1:80",
         "127.0.0.1:80 SOCKS",
         "Cheap socks5 for March,\nip,port\n127.0.0.1,80",
         "ip,port,type\n127.0.0.1,80,4",
@@ -179,6 +182,23 @@ def test_protocol_that_is_not_understood_is_an_error_until_a_scheme_is_given(rea
     with pytest.raises(ConfigError, match=r"(line|entry) \d: .*set the source's 'scheme'"):
         read(content)
     assert read(content, scheme="socks5h") == ["socks5h://127.0.0.1:80"]
+
+
+@pytest.mark.parametrize(
+    "banner",
+    [
+        "Socks proxy=https://lists.test/socks.txt",
+        "# SOCKS5 list: https://lists.test/5.txt",
+        "# For SOCKS4, see <https://lists.test/4>",
+        "// HTTP only. Our SOCKS list - https://socks.lists.test",
+    ],
+)
+def test_link_to_a_socks_list_leaves_this_one_http_with_a_warning(read, banner, caplog):
+    content = f"{banner}\n127.0.0.1:80"
+    assert read(content, scheme="http") == ["http://127.0.0.1:80"]
+    assert "links to a SOCKS list" not in caplog.text
+    assert read(content) == ["http://127.0.0.1:80"]
+    assert "links to a SOCKS list" in caplog.text
 
 
 def test_section_whose_end_is_unclear_is_an_error(read):

@@ -1,5 +1,6 @@
 import gc
 import json
+import logging
 from dataclasses import replace
 
 import pytest
@@ -206,15 +207,19 @@ def test_url_follows_pages_and_keeps_its_secret_from_other_hosts():
         (Fault.answer(403), "answered 403"),
         (Fault.truncate(), "cut short"),
         (Fault.reset(), "cannot be fetched"),
+        (Fault.answer(503), "answered 503, for longer than can be waited out"),
+        (Fault.answer(302, headers={"Location": "/s3cret"}), "redirects too many times"),
+        (Fault.answer(302, headers={"Location": "http://[s3cret"}), "is not valid"),
         (Fault.answer(302, headers={"Location": "file:///s3cret"}), "other than an http"),
         (Fault.answer(body=b'{"next": "/next", "results": []}'), "never end"),
         (Fault.answer(body=b'{"detail": "throttled"}'), "the provider's error"),
     ],
 )
-def test_url_errors_hide_the_url(fault, message):
+def test_url_errors_hide_the_url(fault, message, pauses, caplog):
+    caplog.set_level(logging.DEBUG)
     with Lab(script=lambda hit: fault) as lab, pytest.raises(ConfigError, match=message) as caught:
         load(lab.url("/s3cret?to=a@b&key=s3cret").replace("//", "//ann:s3cret@"))
-    assert "s3cret" not in str(caught.value)
+    assert "s3cret" not in str(caught.value) + caplog.text
 
 
 @pytest.mark.parametrize("cut", [0, 5, 30, 38, 50, len(LINES) - 3])
