@@ -22,6 +22,7 @@ from .classify.hooks import load_hooks
 from .core import values
 from .core.bulk import collector_paused
 from .core.endpoint import Endpoint, distinct, split_urls
+from .core.labels import Labels
 from .core.policy import READERS, Policies, read_fields
 from .core.values import ConfigError, check_names, located
 from .doors.settings import component_classes
@@ -89,6 +90,7 @@ class Config:
         self._settings = settings
         self.policies = Policies(_policy_layers(settings, spider))
         self.handlers = Handlers(settings)
+        self.labels = Labels()
         self.proxies: list[Endpoint] = _setting(settings, "PROXYCOOL_PROXIES", _proxies) or []
         self.sources: list[Source] = _setting(settings, "PROXYCOOL_SOURCE", _sources) or []
         self.reload_interval: float = _setting(settings, "PROXYCOOL_RELOAD_INTERVAL", values.number)
@@ -171,7 +173,7 @@ class Config:
     def endpoints(self) -> tuple[list[Endpoint], str | None]:
         """The usable endpoints as last loaded, and a note on those that are not usable."""
         listed = chain(self.proxies, *(source.endpoints for source in self.sources))
-        return self.handlers.usable(distinct(listed))
+        return self.handlers.usable(self.labels.assign(distinct(listed)))
 
     def _no_proxies(self) -> str:
         for old in ("ROTATING_PROXY_LIST_PATH", "ROTATING_PROXY_LIST"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from ..core.outcome import printable
 from ..core.values import ConfigError, check_names, located
 from ..stores import is_file, open_store
 from ..stores.base import Store
+from ..stores.labelled import for_command
 
 _COLOURS = {
     "eligible": "green",
@@ -57,8 +58,13 @@ def config_of(command: ScrapyCommand, name: str | None) -> Config:
     return Config(settings_of(command, spider), spider)
 
 
-def existing_store(config: Config) -> AbstractContextManager[Store]:
-    return _existing(config.store, config.namespace, "PROXYCOOL_STORE")
+@contextmanager
+def existing_store(config: Config) -> Iterator[Store]:
+    with _existing(config.store, config.namespace, "PROXYCOOL_STORE") as store:
+        with suppress(ConfigError):  # the list only labels what no crawl has labelled yet
+            config.load_files()
+        config.endpoints()
+        yield for_command(store, config.labels)
 
 
 def existing_record(config: Config) -> AbstractContextManager[Store]:

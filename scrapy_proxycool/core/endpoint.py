@@ -6,8 +6,9 @@ import hashlib
 import ipaddress
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from itertools import count
 from operator import attrgetter
 from typing import Any, Final, NamedTuple
 from urllib.parse import quote, unquote
@@ -98,6 +99,10 @@ class Endpoint:
         return self.scheme == DIRECT.scheme
 
     @property
+    def has_login(self) -> bool:
+        return bool(self.user or self.password)
+
+    @property
     def is_priced(self) -> bool:
         return bool(self.price_per_gb or self.price_per_request)
 
@@ -126,7 +131,7 @@ class Endpoint:
     @property
     def url(self) -> str:
         """The whole URL, its login percent-encoded. This is a secret."""
-        if not (self.user or self.password):
+        if not self.has_login:
             return self.address
         login = f"{quote(self.user, safe='')}:{quote(self.password, safe='')}"
         return f"{self.scheme}://{login}@{self.host}:{self.port}"
@@ -192,7 +197,7 @@ def make_endpoint(scheme: str, host: str, port: str, user: str, password: str) -
         raise ConfigError("the host is neither a name nor an IP address")
     if not (login := user + password).isascii() and _SURROGATE.search(login):
         raise BrokenLogin("the login is not valid Unicode")
-    label = _label(scheme, host_name, int(port), user, password, digits=8)
+    label = _label(scheme, host_name, int(port), user, password)
     return Endpoint(scheme, host_name, int(port), user, password, label=label)
 
 
@@ -200,7 +205,7 @@ def plain_endpoint(parts: tuple[str, ...], default_scheme: str) -> Endpoint:
     """From the groups of PLAIN_URL, which need no checks."""
     scheme, user, password, host, port = parts
     scheme = scheme or default_scheme
-    label = _label(scheme, host, port, user, password, 8)
+    label = _label(scheme, host, port, user, password)
     return Endpoint(scheme, host, int(port), user, password, label)
 
 
@@ -252,12 +257,12 @@ def normal_host(host: str) -> str | None:
 
 
 def distinct(endpoints: Iterable[Endpoint]) -> list[Endpoint]:
-    """Merge repeats of one URL, and lengthen the labels of different URLs that share one."""
+    """Merge repeats of one URL, and number the labels of different URLs that share one."""
     listed = list(endpoints)
     uses = Counter(map(attrgetter("label"), listed))
     if len(uses) == len(listed):
         return listed
-    shared = {label for label, count in uses.items() if count > 1}
+    shared = {label for label, times in uses.items() if times > 1}
     merged = _merge(each for each in listed if each.label in shared)
     kept = (merged.pop(each, None) if each.label in shared else each for each in listed)
     return [each for each in kept if each]
@@ -277,22 +282,30 @@ def _merge(endpoints: Iterable[Endpoint]) -> dict[Endpoint, Endpoint]:
                     for name in _SINGLE_OPTIONS
                 },
             )
-    uses = Counter(endpoint.label for endpoint in merged)
-    return {
-        key: each if uses[each.label] == 1 else relabelled(each, digits=16)
-        for key, each in merged.items()
-    }
+    labels: dict[str, Iterator[str]] = {}
+    # In an order of their own, so that a list which is shuffled keeps its labels.
+    logins = (each for each in merged if each.has_login)
+    for key in sorted(logins, key=attrgetter("user", "password")):
+        label = next(labels.setdefault(key.label, labels_like(key)))
+        merged[key] = replace(merged[key], label=label)
+    return merged
 
 
-def relabelled(each: Endpoint, digits: int = 8) -> Endpoint:
-    label = _label(each.scheme, each.host, each.port, each.user, each.password, digits)
-    return replace(each, label=label)
+def relabelled(each: Endpoint) -> Endpoint:
+    return replace(each, label=next(labels_like(each)))
 
 
-def _label(scheme: str, host: str, port: int | str, user: str, password: str, digits: int) -> str:
+def labels_like(each: Endpoint) -> Iterator[str]:
+    """Its label, and then those for other logins that would have the same."""
+    yield (label := _label(each.scheme, each.host, each.port, each.user, each.password))
+    yield from (f"{label}-{number}" for number in count(2))
+
+
+def _label(scheme: str, host: str, port: int | str, user: str, password: str) -> str:
     address = f"{host}:{port}" if scheme == "http" else f"{scheme}://{host}:{port}"
     if not (user or password):
         return address
-    # The user name is left out too: some providers put the API key there.
-    login = f"{address}\0{user}\0{password}".encode()
-    return f"{address}#{hashlib.sha256(login).hexdigest()[:digits]}"
+    # A digest of the password would let anyone test guesses. A user name that has no password is
+    # one itself, and any other is hidden because some providers put the API key there.
+    account = f"{address}\0{user if password else ''}".encode()
+    return f"{address}#{hashlib.sha256(account).hexdigest()[:10]}"

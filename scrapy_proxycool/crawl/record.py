@@ -16,6 +16,7 @@ from scrapy.http import Response
 
 from ..classify.classifier import Reading
 from ..core.events import GiveUp, Verdict
+from ..core.labels import Labels
 from ..core.outcome import Attempt
 from ..core.pool import Lease, Page
 from ..core.states import Cause, Phase
@@ -95,7 +96,8 @@ def take_record(request: Request) -> dict[str, Any] | None:
 class Records:
     """Writes pages into `meta` and reads them back."""
 
-    def __init__(self) -> None:
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels  # older versions queued requests with keys in place of labels
         # The evidence cannot go into meta. A retry that finds none is merely judged with less.
         self._kept: OrderedDict[str, CrawlPage] = OrderedDict()
 
@@ -111,7 +113,7 @@ class Records:
         page.waited, page.moved = record["waited"], record["moved"]
         page.is_unjudged = True
         page.earlier = [
-            Attempt(label, cause and Cause(cause), Phase(phase), *rest)
+            Attempt(self._labels.label(label), cause and Cause(cause), Phase(phase), *rest)
             for label, cause, phase, *rest in record["attempts"]
         ]
 

@@ -21,6 +21,7 @@ from ..core.pool import Pool
 from ..core.states import UNLIMITED, State
 from ..core.values import ConfigError, located
 from ..stores import open_store
+from ..stores.labelled import for_crawl
 from .answers import AnswerReader
 from .checking import CheckDeadline, is_check
 from .clock import Clock, ReactorClock
@@ -74,11 +75,11 @@ class Runtime:
         self.check = CheckDeadline(config.check_timeout, driver) if is_check() else None
         self.sync = None if self.check else self._open_store()
         if (jobdir := crawler.settings.get("JOBDIR")) and not self.check:
-            self._saved_sessions = SavedSessions(jobdir, driver)
+            self._saved_sessions = SavedSessions(jobdir, driver, config.labels)
             crawler.signals.connect(self._saved_sessions.save, signals.spider_closed)
         self.classifier = Classifier(crawler, config.hooks)
         self.robots = RobotsGuard(crawler)
-        records = Records()
+        records = Records(config.labels)
         self.reader = PageReader(crawler, config, records)
         self.parking = Parking(crawler, driver, self.reader, records, telemetry)
         self.keeping = Keeping(crawler, config, driver, self.classifier, self.sync)
@@ -127,7 +128,7 @@ class Runtime:
             return None
         with located("PROXYCOOL_STORE"):
             store = open_store(self.config.store, self.config.namespace)
-        sync = StoreSync(store, self.driver, self.config.policies)
+        sync = StoreSync(for_crawl(store, self.config.labels), self.driver, self.config.policies)
         self.telemetry.tally = Tally(sync.counts, self.driver, self.telemetry.ledger)
         return sync
 

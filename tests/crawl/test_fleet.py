@@ -11,8 +11,10 @@ from spiders import QUICK, Pages, SteppedClock, assert_all_served, failed, serve
 
 from scrapy_proxycool import Phase, State, Transition
 from scrapy_proxycool.core.endpoint import parse_url
+from scrapy_proxycool.core.labels import Labels
 from scrapy_proxycool.stores import open_store
 from scrapy_proxycool.stores.base import Write
+from scrapy_proxycool.stores.labelled import for_command
 from scrapy_proxycool.testing import Fault, Lab
 
 
@@ -23,12 +25,14 @@ def store(request, tmp_path):
     return request.getfixturevalue("redis_server").url
 
 
-def states(location):
-    store = open_store(location, "default")
-    try:
-        return {record.key[0]: record.last.new for record in store.read()}
-    finally:
-        store.close()
+def labelled(store, lab):
+    (labels := Labels()).assign([parse_url(url) for url in lab.proxy_urls])
+    return for_command(store, labels)
+
+
+def states(location, lab):
+    with closing(open_store(location, "default")) as store:
+        return {record.key[0]: record.last.new for record in labelled(store, lab).read()}
 
 
 def test_restart_after_kill_resumes_the_cooldown_and_its_level(lab, store):
@@ -39,7 +43,7 @@ def test_restart_after_kill_resumes_the_cooldown_and_its_level(lab, store):
         "PROXYCOOL_COOLDOWN": 4,
     }
     first = lab.start(Pages, settings, urls=urls(lab, 5))
-    eventually(lambda: lab.hits and states(store))
+    eventually(lambda: lab.hits and states(store, lab))
     first.kill()
     second = lab.crawl(Pages, {**settings, "PROXYCOOL_COOLDOWN": 1}, urls=(wanted := urls(lab, 5)))
     assert_all_served(second, wanted)
@@ -86,13 +90,15 @@ def test_redis_restart_loses_no_page_and_gets_its_state_back(lab, tmp_path):
             "CONCURRENT_REQUESTS": 8,
         }
         crawl = lab.start(Pages, settings, urls=(wanted := urls(lab, 300)))
-        eventually(lambda: states(server.url))
+        eventually(lambda: states(server.url, lab))
     lab.fail(Fault.reset(), proxies=[1])
     seen = len(lab.hits)
     eventually(lambda: len(lab.hits) > seen + 60)
     with server:
         assert_all_served(crawl.wait(), wanted)
-        assert states(server.url) == {parse_url(url).label: "cooling" for url in lab.proxy_urls[:2]}
+        assert states(server.url, lab) == {
+            parse_url(url).label: "cooling" for url in lab.proxy_urls[:2]
+        }
     assert crawl.log.count("The store is unavailable") == crawl.log.count("The store is back") == 1
 
 
@@ -144,7 +150,7 @@ def test_scrapy_redis_workers_share_limits_wait_idly_and_outlive_a_kill(two_site
         assert all(a.end <= b.start for a, b in pairwise(hits))
 
 
-def switch(location, label, state):
+def switch(location, lab, label, state):
     fields = {
         "old": State.ELIGIBLE,
         "cause": None,
@@ -153,7 +159,7 @@ def switch(location, label, state):
         "pause": 0,
     }
     with closing(open_store(location, "default")) as store:
-        store.write(
+        labelled(store, lab).write(
             Write(Transition(endpoint=label, site=None, new=state, **fields), 0, 0, None, "test")
         )
 
@@ -165,22 +171,22 @@ def test_disable_outlasts_a_probe_that_was_under_way_and_an_older_snapshot(lab, 
         if hit.proxy == 0:
             with redis.from_url(server.url) as client:
                 client.save()
-            switch(server.url, label, State.DISABLED)
+            switch(server.url, lab, label, State.DISABLED)
         return Fault.slow(0.01 if hit.proxy == 0 else 0.2)
 
     lab.script = script
     with server:
-        switch(server.url, label, State.PROBE_ALLOWED)
+        switch(server.url, lab, label, State.PROBE_ALLOWED)
         crawl = lab.start(
             Pages, {"PROXYCOOL_STORE": server.url, "CONCURRENT_REQUESTS": 4}, urls=urls(lab, 200)
         )
         eventually(lambda: len(lab.hits) > 40)
-        assert states(server.url)[label] == "disabled"
+        assert states(server.url, lab)[label] == "disabled"
     seen = len(lab.hits)
     eventually(lambda: len(lab.hits) > seen + 20)
     with server:
         crawl.wait()
-        assert states(server.url)[label] == "disabled"
+        assert states(server.url, lab)[label] == "disabled"
     assert 0 not in {hit.proxy for hit in lab.hits[seen:]}
 
 

@@ -257,7 +257,7 @@ def test_exports():
     assert raised.type is proxycool.ConfigError
     (endpoint,) = proxycool.read_proxies(PROGRAM / "proxies.txt", scheme="socks5", format=None)
     assert endpoint.url == "socks5://bob:list-s3cret@127.0.3.8:8080"
-    assert endpoint.label == "socks5://127.0.3.8:8080#750250e8"
+    assert endpoint.label == "socks5://127.0.3.8:8080#72793cfb97"
     for enum, values in {
         proxycool.State: "eligible cooling probe_allowed disabled",
         proxycool.Cause: "connection auth slow_body destination_http",

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -14,14 +15,19 @@ from programs import scrapy as command
 from scrapy.utils.misc import load_object
 
 import scrapy_proxycool as proxycool
+from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.testing import Fault
 
 FILES = Path(__file__).parent / "1"
 RETIRED = "127.0.3.4"
+PROXIES = [f"http://ann:night-s3cret@127.0.3.{number}:8080" for number in range(1, 5)]
+OLD_LABEL = re.compile(r"([\d.]+:8080)#[0-9a-f]{8}\b")
 
 
 def written(name):
-    return json.loads((FILES / name).read_text())
+    """With today's labels."""
+    text = (FILES / name).read_text()
+    return json.loads(OLD_LABEL.sub(lambda old: parse_url(f"ann:any@{old[1]}").label, text))
 
 
 def second_night(folder, **settings):
@@ -31,6 +37,7 @@ def second_night(folder, **settings):
     assert crawl.returncode == 0, crawl.stderr
     result = pickle.loads(result.read_bytes())
     assert (result.get("reason"), result["errors"]) == ("finished", []), crawl.stderr
+    assert not OLD_LABEL.search(crawl.stderr + repr(result))
     return result
 
 
@@ -57,6 +64,7 @@ def test_a_store_opens_whole(store, tmp_path):
 
     def ask(*arguments):
         flags = [f"--set={name}={value}" for name, value in settings.items()]
+        flags.append(f"--set=PROXYCOOL_PROXIES={','.join(PROXIES)}")
         return json.loads(command("proxycool", *arguments, "--json", *flags, cwd=tmp_path).stdout)
 
     rows = {(row["label"], row["site"]): row for row in ask("status")}

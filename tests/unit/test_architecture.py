@@ -22,7 +22,17 @@ LAYERS = [
     {"config"},
     {"crawl"},
 ]
-VALUES = {"bulk", "content", "endpoint", "events", "outcome", "policy", "states", "values"}
+VALUES = {
+    "bulk",
+    "content",
+    "endpoint",
+    "labels",
+    "events",
+    "outcome",
+    "policy",
+    "states",
+    "values",
+}
 CORE_ONLY = {
     "lease": {
         *("answer", "gates", "generations", "pace_cuts", "probed", "proxy", "rings", "route"),

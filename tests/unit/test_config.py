@@ -4,7 +4,6 @@ from scrapy.settings import Settings
 
 from scrapy_proxycool import Cause, ConfigError, ProxyCoolMiddleware
 from scrapy_proxycool.config import Config
-from scrapy_proxycool.core.endpoint import distinct, parse_url
 
 PROXY = "http://ann:s3cret@127.0.0.1:1"
 
@@ -122,17 +121,3 @@ def test_mistakes_are_named_without_secrets(options, message):
 def test_unusable_schemes_are_set_aside(caplog):
     assert len(load(PROXYCOOL_PROXIES=[PROXY, "socks5://127.0.0.1:2"]).loaded) == 1
     assert "cannot use 1 socks5://" in caplog.text
-
-
-def test_labels_are_stable_secret_free_and_tell_logins_apart():
-    assert parse_url(PROXY).label == "127.0.0.1:1#70177d06"
-    assert parse_url(PROXY.replace("s3cret", "other")).label != parse_url(PROXY).label
-    assert "s3cret" not in repr(parse_url(PROXY))
-
-
-def test_labels_stay_unique_when_short_digests_collide():
-    endpoints = distinct(
-        parse_url(f"http://user{number}:pw@127.0.0.1:1") for number in (18856, 61909)
-    )
-    assert len({each.label for each in endpoints}) == 2
-    assert len({each.label[:20] for each in endpoints}) == 1

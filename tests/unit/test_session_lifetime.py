@@ -6,6 +6,7 @@ from virtual_fleet import ANY, SITE, proxies
 from scrapy_proxycool import Cause, ConfigError, Phase
 from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.core.events import Reason
+from scrapy_proxycool.core.labels import Labels
 from scrapy_proxycool.core.outcome import SERVED, Outcome, Reach, Sign
 from scrapy_proxycool.core.pool import Page
 from scrapy_proxycool.core.sessions import IDLE_SECONDS
@@ -154,9 +155,9 @@ def test_a_move_is_told_though_the_first_exit_tried_was_another_workers(fleet):
 
 def restart(fleet, worker, folder, endpoints, reason="shutdown", **policy):
     worker.stop()
-    SavedSessions(folder / "job", worker.driver).save(reason)
+    SavedSessions(folder / "job", worker.driver, Labels()).save(reason)
     successor = fleet.join(endpoints, **policy)
-    SavedSessions(folder / "job", successor.driver)
+    SavedSessions(folder / "job", successor.driver, Labels())
     return successor
 
 
@@ -206,7 +207,7 @@ def test_format_1_of_the_sessions_file_opens(fleet, tmp_path):
         ' "tags": [], "label": "p2.test:80", "id": "12345678", "settled": true,'
         ' "moved_from": null, "lost": null, "sites": ["shop.test"]}]}'
     )
-    SavedSessions(tmp_path, (worker := exclusive(fleet, 4)).driver)
+    SavedSessions(tmp_path, (worker := exclusive(fleet, 4)).driver, Labels())
     assert worker.get("ann")[1:5] == ("p2.test:80", "ann", "12345678", None)
 
 
@@ -217,4 +218,4 @@ def test_format_1_of_the_sessions_file_opens(fleet, tmp_path):
 def test_an_unreadable_sessions_file_is_refused(fleet, tmp_path, text, message):
     (tmp_path / FILE_NAME).write_text(text)
     with pytest.raises(ConfigError, match=message):
-        SavedSessions(tmp_path, fleet.join(proxies(1)).driver)
+        SavedSessions(tmp_path, fleet.join(proxies(1)).driver, Labels())

@@ -1,7 +1,6 @@
 import gc
 import pickle
 import re
-from dataclasses import replace
 from pathlib import PurePath
 from random import Random
 
@@ -240,8 +239,8 @@ def test_bad_url_is_explained_without_being_quoted(given, message):
 
 
 def test_label_tells_logins_apart_without_showing_them():
-    first, second = (parse_url(f"socks5://user:{word}@a.test:1") for word in ("one", "two"))
-    assert re.fullmatch(r"<Endpoint socks5://a.test:1#[0-9a-f]{8}>", repr(first))
+    first, second = (parse_url(f"socks5://{word}:pw@a.test:1") for word in ("one", "two"))
+    assert re.fullmatch(r"<Endpoint socks5://a.test:1#[0-9a-f]{10}>", repr(first))
     assert (first.label != second.label, first.address) == (True, "socks5://a.test:1")
     assert parse_url("a.test:1", "socks4").label == "socks4://a.test:1"
 
@@ -281,12 +280,11 @@ def test_repeats_of_one_url_are_merged_in_place():
     assert (first.label, second.label) == (A, B)
 
 
-def test_different_urls_that_share_a_label_get_longer_ones():
+def test_different_urls_that_share_a_label_are_numbered():
     originals = [parse_url(f"u:{word}@a.test:1") for word in ("one", "two")]
-    clashing = [replace(each, label="same") for each in originals]
-    longer = endpoint.distinct(clashing)
-    assert [each.label[:-8] for each in longer] == [each.label for each in originals]
-    assert endpoint.relabelled(longer[0]).label == originals[0].label
+    first, second = endpoint.distinct(originals)
+    assert (first.label, second.label) == (originals[0].label, f"{first.label}-2")
+    assert endpoint.relabelled(second).label == first.label
 
 
 def test_endpoint_survives_pickling():
