@@ -88,8 +88,10 @@ class Controls:
     def drop(self, site: Site, url: str) -> None:
         site.controls = [each for each in site.controls if each.url != url]
 
-    def control(self, site: Site, via: Proxy | None = None) -> Page | None:
-        for known in () if self.is_closing else reversed(site.controls):
+    def control(self, site: Site, via: Proxy | None = None, country: str = "") -> Page | None:
+        """The latest, by choice from the country in doubt, since a gateway's may fail alone."""
+        ranked = sorted(site.controls, key=lambda each: each.kind.country == country)
+        for known in () if self.is_closing else reversed(ranked):
             page = Page(site.site, known.url, known.policy, known.kind, replica=known.replica)
             page.purpose, page.has_cookies = Purpose.CONTROL, known.had_cookies
             page.via = via.label if via else None
@@ -122,4 +124,4 @@ class Controls:
         )
         if probe.is_test or not is_doubtful or any(e.failed_on_control for e in probe.probed):
             return None
-        return self.control(site, probe.proxy)
+        return self.control(site, probe.proxy, probe.page.kind.country)

@@ -76,7 +76,7 @@ class Settling:
         if (due := self._due_at(doubt)) > now:
             return due
         need = Need.of_control(doubt, self._evidence.case(site))
-        if (site.site, None) in self._out or self._send(site, None, need, now):
+        if (site.site, None) in self._out or self._send(doubt, None, need, now):
             return math.inf
         if self._evidence.is_damning(doubt):
             self._evidence.convict_site(site, now)
@@ -109,7 +109,7 @@ class Settling:
         is_site_next = any(each.lease.page.purpose is Purpose.CONTROL for each in case.run)
         via = None if is_site_next and not site.is_failing else proxy.label
         if (site.site, via) in self._out or (
-            is_usable and proxy.window and self._send(site, proxy if via else None, need, now)
+            is_usable and proxy.window and self._send(doubt, proxy if via else None, need, now)
         ):
             return math.inf
         if case.is_full(proxy) and self._evidence.is_damning(doubt):
@@ -122,8 +122,9 @@ class Settling:
             self._evidence.charge(doubt)
         return now
 
-    def _send(self, site: Site, via: Proxy | None, need: Need, now: float) -> bool:
-        control = self._controls.control(site, via)
+    def _send(self, doubt: Doubt, via: Proxy | None, need: Need, now: float) -> bool:
+        site = doubt.lease.site
+        control = self._controls.control(site, via, doubt.lease.page.kind.country)
         if not (control and self._controls.can_afford(site, need)):
             return False
         self._controls.spend(site)

@@ -1,7 +1,7 @@
 """Pages that name a country, at sites that truly answer each country differently."""
 
 import pytest
-from bench import ADVERT, BANNED, NOT_FOUND, Bench, body_of, foreign_page, proxy, web_page
+from bench import ADVERT, BANNED, NOT_FOUND, RESET, Bench, body_of, foreign_page, proxy, web_page
 
 from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.core.events import Reason
@@ -83,3 +83,14 @@ def test_a_country_narrows_each_tier():
     bench = Bench(endpoints, tiers=("cheap", "dear"))
     assert bench.ask(page_from(bench, "fr")).endpoint == endpoints[1]
     assert bench.ask(page_from(bench, "us")).message.endswith("the countries are de, fr")
+
+
+@POOLS
+def test_pages_outlast_an_outage_of_their_country(endpoints):
+    """A control from another country would pass, and lay the failures on the pages."""
+    bench = Bench(endpoints)
+    bench.network = lambda lease: body_of(lease.url)
+    bench.crawl(everywhere(bench, 10), 1)
+    over = bench.now + 60
+    bench.network = lambda e: RESET if e.country == "fr" and bench.now < over else body_of(e.url)
+    assert bench.serves([page_from(bench, "fr", number) for number in range(100, 120)])
