@@ -89,7 +89,8 @@ class Page:
     @property
     def spent(self) -> float:
         """The seconds of its free attempts, which max_wait limits."""
-        return sum(each.seconds for each in self.attempts if not each.charged)
+        free = (e.lease.elapsed for e in self.doubts if e.is_cleared and e.lease.page is self)
+        return sum(free) + sum(each.seconds for each in self.earlier if not each.charged)
 
     @property
     def repeatable(self) -> bool:

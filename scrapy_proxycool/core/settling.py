@@ -102,8 +102,9 @@ class Settling:
         if (due := self._due_at(doubt)) > now:
             return due
         need = Need.of_control(doubt, case)
-        if need is Need.TROUBLE and not case.is_full(proxy) and site.demand and self._out:
-            return now + QUIET  # one at a time, since the first may show an outage
+        is_one_out = any(name == site.site for name, _ in self._out)
+        if need is Need.TROUBLE and not case.is_full(proxy) and site.demand and is_one_out:
+            return now + QUEUED  # one at a time, since the first may show an outage
         is_usable = inquiry is None or not inquiry.was_controlled
         # After a control has failed, the next shows whether it is the site that is down.
         is_site_next = any(each.lease.page.purpose is Purpose.CONTROL for each in case.run)

@@ -7,11 +7,11 @@ from .run import run
 
 # Block pages beside the duplicate filter, on another host, and in a session; liars that agree.
 HARD_MIXTURES = [7, 10, 88, 104, 192, 502, 544, 647]
-ONCE_FAILED = [443, 621, 776]
-# While bans keep clearing them, pages that nobody can get are asked for too often.
-TOO_SLOW = {("timed_bans_and_forbidden", 0), ("mixed", 621)}
+ONCE_FAILED = [443, 776]
+# Bad pages amid repeated bans. These miss the bounds on speed, as docs/benchmarks.md reports.
+AMID_BANS = [("timed_bans_and_forbidden", 0), ("mixed", 621)]
 QUICK = [
-    *((kind, 0) for kind in KINDS),
+    *((kind, 0) for kind in KINDS if (kind, 0) not in AMID_BANS),
     *(("mixed", seed) for seed in [*range(1, 6), *HARD_MIXTURES, *ONCE_FAILED]),
     *(("mixed_content", seed) for seed in range(1, 6)),
 ]
@@ -20,10 +20,15 @@ QUICK = [
 @pytest.mark.parametrize(("kind", "seed"), QUICK)
 def test_the_rules_hold(kind, seed):
     result = run(kind, seed)
-    if result.breaches and (kind, seed) in TOO_SLOW:
-        assert result.lost == 0, result
-        pytest.xfail("it is too slow to give up on bad pages amid bans")
     assert not result.breaches, f"{result}\npython benchmarks/simulate.py {kind} --replay {seed}"
+
+
+@pytest.mark.parametrize(("kind", "seed"), AMID_BANS)
+def test_bad_pages_amid_bans_cost_no_good_page(kind, seed):
+    result = run(kind, seed, cpu_limit=60)
+    assert result.finished
+    assert result.lost == 0
+    assert result.breaches.keys() <= {"time_is_bounded", "requests_are_bounded"}, result
 
 
 def test_a_seed_replays_exactly():
