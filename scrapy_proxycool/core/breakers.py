@@ -13,7 +13,8 @@ from .endpoint import Endpoint
 from .events import Changed, PoolEvent
 from .outcome import ANSWERED, SILENT, UNCHECKED, Outcome, Sign
 from .page import Lease, Purpose
-from .records import RECENT_SERVERS, Breaker, Proxy, Route, Site
+from .recent import Recent
+from .records import Breaker, Proxy, Route, Site
 from .states import (
     HISTORY_LENGTH,
     NEXT_STATE,
@@ -55,7 +56,7 @@ class Breakers:
         self._random = random
         self._events = events
         self._exits: dict[str, str] = {}
-        self._banned_at: dict[tuple[str, str], float] = {}  # by domain and address
+        self._banned_at: Recent[tuple[str, str], float] = Recent(MAX_ROUTES)  # by domain, address
         self._domain_of = domain_of
         self._removed_at: dict[str, float] = {}
         self._timers = timers
@@ -231,9 +232,7 @@ class Breakers:
             site.has_pages, proxy.last_served = True, max(proxy.last_served, lease.serial)
         site.misses = site.falls = 0
         site.last_served = max(site.last_served, lease.serial)
-        site.servers[proxy] = max(site.servers.pop(proxy, 0), lease.serial)
-        if len(site.servers) > RECENT_SERVERS:
-            del site.servers[next(iter(site.servers))]
+        site.servers.keep(proxy, max(site.servers.get(proxy, 0), lease.serial))
 
     def restore(self, label: str) -> None:
         """An earlier run found that the endpoint works."""
@@ -280,11 +279,7 @@ class Breakers:
         event = Event.PROBE_FAILED if probed else Event.THRESHOLD_REACHED
         self.fire(breaker, event, outcome, pause)
         if isinstance(breaker, Route) and outcome.is_refusal:
-            key = self._domain_of(breaker.site), breaker.label
-            self._banned_at.pop(key, None)
-            self._banned_at[key] = now
-            if len(self._banned_at) > MAX_ROUTES:
-                del self._banned_at[next(iter(self._banned_at))]
+            self._banned_at.keep((self._domain_of(breaker.site), breaker.label), now)
         breaker.earliest_probe = now + max(policy.cooldown, asked)
         breaker.down_since = breaker.down_since if probed else now
         self._set_deadline(breaker, now + pause)

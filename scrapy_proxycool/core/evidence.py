@@ -18,6 +18,7 @@ from .breakers import Breakers
 from .events import Blamed, PoolEvent
 from .outcome import SILENT, Sign, Suspect
 from .page import Doubt, Lease, Purpose
+from .recent import Recent
 from .records import Breaker, Proxy, Site
 from .states import Cause, State
 
@@ -57,7 +58,7 @@ class Case:
         self.awaited: list[Proxy] = []  # routes whose next page would settle one that waits
         self.chance = 0.0  # how often a sound route fails a fresh page
         self.pages = 0.0
-        self.tallies: dict[Hashable, Tally] = {}
+        self.tallies: Recent[Hashable, Tally] = Recent(REMEMBERED)
 
     def tally(self, kind: Hashable) -> Tally:
         return self.tallies.get(kind, _NOTHING_YET)
@@ -383,10 +384,7 @@ class Evidence:
 
     def _tally(self, doubt: Doubt) -> Tally:
         tallies = self.case(doubt.lease.site).tallies
-        tally = tallies[doubt.kind] = tallies.pop(doubt.kind, Tally())
-        if len(tallies) > REMEMBERED:
-            del tallies[next(iter(tallies))]
-        return tally
+        return tallies.keep(doubt.kind, tallies.get(doubt.kind) or Tally())
 
     def _fade(self, case: Case) -> None:
         """No verdict lasts for ever."""

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from .choice.rank import Score, SiteRank
+from .choice.rank import MAX_SCORES, Score, SiteRank
 from .endpoint import Endpoint, Kind
 from .outcome import Outcome, Suspect
 from .pace.gates import AccountPace, SitePace
 from .policy import Policy
+from .recent import Recent
 from .states import UNLIMITED, Key, State, Transition
 from .truth import Truth
 from .waiting.latency import Latency
@@ -201,7 +202,7 @@ class Site(Breaker):
         self.has_pages = False  # it has served more than robots.txt, errors and redirects
         self.heard = 0  # its refusals and errors, less its silences through endpoints that work
         self.last_served = 0
-        self.servers: dict[Proxy, int] = {}  # those that served it lately, the latest last
+        self.servers: Recent[Proxy, int] = Recent(RECENT_SERVERS)  # each with its latest serial
         self.last_failure: Outcome | None = None
         self.misses = 0  # failures in a row of every kind, through any endpoint
         self.falls = 0  # those of them through endpoints that have served
@@ -217,7 +218,7 @@ class Site(Breaker):
         self.truth = Truth()
         self.pace = SitePace()
         self.rank = SiteRank(turn)
-        self.scores: dict[Proxy, Score] = {}  # of its routes, kept by rank
+        self.scores: Recent[Proxy, Score] = Recent(MAX_SCORES)  # of its routes, kept by rank
         self.stalls: dict[Kind, Stall] = {}
 
     def has_served_through(self, proxy: Proxy) -> bool:

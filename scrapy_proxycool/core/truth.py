@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .content import Content, Look
+from .recent import Recent
 
 MARKUP_BITS = 4096
 SAME_MARKUP = 0.6  # the share that two pages of one shape have in common
@@ -56,16 +57,15 @@ class Truth:
     def __init__(self) -> None:
         self.has_history = False
         self._shapes: list[Shape] = []  # the latest first
-        self._urls: dict[int, str | None] = {}  # by words; None once several URLs have had them
+        # By words. None once several URLs have had them.
+        self._urls: Recent[int, str | None] = Recent(REMEMBERED)
         self._variety = 0
         self._best_look = Look.THIN  # of the pages that were accepted
         self._usual_size = 0.0
 
     def see(self, content: Content, url: str) -> Sighting:
-        first = self._urls.pop(content.digest, url)
-        self._urls[content.digest] = url if first == url else None
-        if len(self._urls) > REMEMBERED:
-            del self._urls[next(iter(self._urls))]
+        first = self._urls.get(content.digest, url)
+        self._urls.keep(content.digest, url if first == url else None)
 
         markup = sum({1 << (each % MARKUP_BITS) for each in content.markup})
         own = Shape(markup, content.size, content.flaws)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
-from types import CodeType
+from contextlib import suppress
 
 from ..core.values import ConfigError
 
@@ -25,15 +25,9 @@ def check_spelling(*owners: object) -> None:
 
 
 def _is_used(cls: type, name: str) -> bool:
-    """Whether the class's own methods refer to it, as they would to a helper."""
-    members = (member for each in cls.__mro__ for member in vars(each).values())
-    # Properties, class methods and decorators keep the function inside.
-    functions = (inspect.unwrap(getattr(member, "fget", member)) for member in members)
-    return hasattr(cls, name) and any(
-        _mentions(each.__code__, name) for each in functions if inspect.isfunction(each)
-    )
-
-
-def _mentions(code: CodeType, name: str) -> bool:
-    nested = filter(inspect.iscode, code.co_consts)  # comprehensions and inner functions
-    return name in code.co_names or any(_mentions(each, name) for each in nested)
+    """Whether the source of the class or its bases refers to it, as it would to a helper."""
+    for each in cls.__mro__ if hasattr(cls, name) else ():
+        with suppress(OSError, TypeError):  # it has no source
+            if f".{name}" in inspect.getsource(each):
+                return True
+    return False

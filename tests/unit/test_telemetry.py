@@ -274,25 +274,14 @@ def test_a_near_miss_is_named(name, meant):
         check_spelling(type("Shop", (Spider,), {name: {}}))
 
 
-def directly(self, response):
-    return self.response_is_bad(response)
-
-
-def in_a_generator(self, responses=()):
-    return any(self.response_is_bad(each) for each in responses)
-
-
-@pytest.mark.parametrize(
-    "user", [directly, in_a_generator, property(in_a_generator), classmethod(directly)]
-)
-def test_a_helper_with_a_like_name_is_no_near_miss(user):
-    class Shop(Spider):
-        proxycool_policy = {}
-        parse = user
-
+def test_a_helper_with_a_like_name_is_no_near_miss():
+    class Unused(Spider):
         def response_is_bad(self, response): ...
 
-    check_spelling(Shop, None)
-    del Shop.parse
+    class Used(Unused):
+        def parse(self, response):
+            return self.response_is_bad(response)
+
+    check_spelling(Used, None)
     with pytest.raises(ConfigError, match="response_is_bad"):
-        check_spelling(Shop)
+        check_spelling(Unused)

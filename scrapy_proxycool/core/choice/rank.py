@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 from typing import TypeVar
 
+from ..recent import Recent
+
 STEEPNESS = 5
 MIN_SHARE = 0.02
 MEMORY = 16  # attempts
@@ -49,12 +51,10 @@ class SiteRank:
         self.cutoff = 0.0  # the cost at the edge of the best quarter
 
 
-def score_at(scores: dict[Key, Score], key: Key, general: Score) -> Score:
+def score_at(scores: Recent[Key, Score], key: Key, general: Score) -> Score:
     """An endpoint's score at one site, which starts from what all sites have made of it."""
     if (score := scores.get(key)) is None:
-        if len(scores) >= MAX_SCORES:
-            del scores[next(iter(scores))]
-        score = scores[key] = Score()
+        score = scores.keep(key, Score())
         score.cost, score.samples = general.cost, min(general.samples, 1)
     return score
 

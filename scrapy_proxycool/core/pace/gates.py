@@ -10,6 +10,7 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
+from ..recent import Recent
 from .crowding import Crowding
 from .leading import Lead, Usage
 from .learning import LearnedRate
@@ -76,7 +77,7 @@ class SitePace(AccountPace):
         super().__init__()
         self.routes: dict[str, Gate] = {}
         self.prune_at = 64
-        self.usage: dict[str, Usage] = {}  # by address, the latest last
+        self.usage: Recent[str, Usage] = Recent(MAX_ADDRESSES)  # by address
         self.spread = 1.0  # the number of full shares in the learned rate
         self.best_share = 1.0
         self.lead = Lead()
@@ -89,11 +90,7 @@ class SitePace(AccountPace):
         return bool(self.rate or self.lead.rate)
 
     def usage_of(self, address: str, now: float) -> Usage:
-        usage = self.usage.pop(address) if address in self.usage else Usage(address, now)
-        self.usage[address] = usage
-        if len(self.usage) > MAX_ADDRESSES:
-            del self.usage[next(iter(self.usage))]
-        return usage
+        return self.usage.keep(address, self.usage.get(address) or Usage(address, now))
 
     def respread(self, resting: Iterable[str]) -> None:
         """Divide the learned rate among the addresses that have been served lately, or rest."""
