@@ -15,6 +15,7 @@ from ..config import Config
 from ..core.states import HISTORY_LENGTH, Key, State
 from ..core.values import ConfigError
 from ..crawl import false_pages
+from ..crawl.origins import Origins, read_origins
 from ..crawl.site_notes import read_notes
 from ..crawl.tally import FAULTS, REFUSALS
 from ..stores.base import Record, Store, StoreError
@@ -28,6 +29,9 @@ def report(command: ScrapyCommand, opts: argparse.Namespace) -> int:
     config = config_of(command, opts.spider)
     with existing_store(config) as store:
         data = gather(store) | _shelved(store, config, opts.spider)
+    origins: Origins = data.pop("origins")
+    for each in data["endpoints"]:
+        each["origins"] = origins.get(each["name"], [])
     if opts.json:
         print_json(data)
         return 0
@@ -42,7 +46,9 @@ def report(command: ScrapyCommand, opts: argparse.Namespace) -> int:
 def _shelved(store: Store, config: Config, spider: str | None) -> dict[str, Any]:
     """The rest of the report is worth having even if these parts cannot be read."""
     data: dict[str, Any] = {"false_pages": [], "lost": [], "runs": [], "unread": None}
+    data["origins"] = {}
     try:
+        data["origins"], _ = read_origins(store)
         notes, _ = read_notes(store, false_pages.SHELF)
         data["false_pages"] = [
             {"site": site, **sample} for site in sorted(notes) for sample in notes[site]

@@ -22,6 +22,7 @@ from .clock import Timer
 from .driver import Driver
 from .false_pages import FalsePages
 from .lost import LostPages, shown_url
+from .origins import SavedOrigins
 from .requeue import Requeuer
 from .runs import RunNote
 from .saved_shapes import SavedShapes
@@ -33,6 +34,7 @@ from .unfinished import Unfinished
 logger = logging.getLogger(__name__)
 
 BEATS_PER_SAVE = 30  # of the shapes
+BEATS_PER_ORIGINS = 5
 
 
 def _is_a_try(crawler: Crawler) -> bool:
@@ -61,6 +63,7 @@ class Keeping:
         self._store: Shelves | None = None  # for the rest; often the same
         self._shapes: SavedShapes | None = None
         self._false_pages: FalsePages | None = None
+        self._origins: SavedOrigins | None = None
         if config.record and not self._is_a_try:
             self._record = self._open(config.record)
             if sync and config.store:
@@ -68,6 +71,7 @@ class Keeping:
                 self._store = self._record if is_same else self._open(config.store)
                 self._shapes = SavedShapes(self._store, driver.pool)
                 self._false_pages = FalsePages(self._store, sync.counts, driver)
+                self._origins = SavedOrigins(self._store, config, driver.pool)
         self._links = [each for each in dict.fromkeys([self._record, self._store]) if each]
         self.lost = LostPages(crawler, classifier, self._record, in_jobdir=bool(config.jobdir))
         self.unfinished = Unfinished(crawler)
@@ -106,6 +110,8 @@ class Keeping:
         self._beats += 1
         if self._shapes and self._beats % BEATS_PER_SAVE == 0:
             self._shapes.save()
+        if self._origins and self._beats % BEATS_PER_ORIGINS == 0:
+            deferred_from_coro(self._origins.save())
         self._timer = self._driver.clock.callLater(BEAT, lambda: deferred_from_coro(self._beat()))
 
     async def stop(self, reason: str) -> None:
@@ -131,6 +137,8 @@ class Keeping:
                 await record.drain()
         if self._shapes:
             self._shapes.save()
+        if self._origins:
+            await self._origins.save()
         is_whole, *_ = [await each.drain() for each in self._links]
         # A run whose losses are missing from the record must not look as if it had none.
         for note in self._notes if is_whole else ():

@@ -13,7 +13,9 @@ from .shelves import Shelves
 MAX_SITES = 1000
 
 
-def read_notes(store: Store, shelf: str) -> tuple[dict[str, Any], set[str]]:
+def read_notes(
+    store: Store, shelf: str, most: int | None = None
+) -> tuple[dict[str, Any], set[str]]:
     """The notes that still count, oldest first, and the sites of the others."""
     texts, oldest, dated = store.read_shelf(shelf), store.now() - KEEP_FOR, []
     for site, text in texts.items():
@@ -21,7 +23,7 @@ def read_notes(store: Store, shelf: str) -> tuple[dict[str, Any], set[str]]:
             written, note = json.loads(text)
             if written > oldest:
                 dated.append((written, site, note))
-    notes = {site: note for _, site, note in sorted(dated)[-MAX_SITES:]}
+    notes = {site: note for _, site, note in sorted(dated)[-(most or MAX_SITES) :]}
     return notes, texts.keys() - notes.keys()
 
 

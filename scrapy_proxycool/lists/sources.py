@@ -21,6 +21,7 @@ from .documents import read_records
 from .fetch import MAX_LIST_WAIT, fetch_listing
 from .lines import NO_DIRECT, Entry
 from .placeholders import check_listed, check_url
+from .places import Places
 from .protocols import Hints
 from .reader import Listing, hints_for, parse, parse_file, read_format, read_scheme
 from .records import with_login
@@ -124,6 +125,7 @@ class Source:
             raise ConfigError("give exactly one of 'path', 'url' and 'callable'")
         self.kind = kinds[0]
         self.endpoints: list[Endpoint] = []
+        self.places = Places([], [])
         self.patience = MAX_LIST_WAIT  # seconds for which a URL's failures are waited out
         self._doubted: list[list[Endpoint]] = []  # readings in a row that looked half-written
         self._was_unfinished = False
@@ -147,6 +149,8 @@ class Source:
             check_listed(endpoints)
             self._check_complete(listing, endpoints)
         self.endpoints, self._doubted, self._was_unfinished = endpoints, [], listing.unfinished
+        numbers = (number for number, endpoint in listing.entries if endpoint)
+        self.places = Places(endpoints, numbers, listing.unit, listing.pages)
         if (warning := listing.warning) and warning != self._warned:
             logger.warning("%s: %s", self, warning)
         self._warned = warning

@@ -194,3 +194,7 @@ def test_a_second_run_knows_the_sites_shapes_and_catches_a_blocked_first_page(pr
     assert sample["text"].startswith("Please wait Our systems")
     counts = {each["name"]: each["counts"].get("false_pages") for each in report["endpoints"]}
     assert counts[sample["endpoint"]] >= 1
+    assert {each["name"].partition("#")[0]: each["origins"] for each in report["endpoints"]} == {
+        url.rpartition("@")[2]: [{"source": "PROXYCOOL_PROXIES", "place": f"entry {number}"}]
+        for number, url in enumerate(lab.proxy_urls, 1)
+    }
