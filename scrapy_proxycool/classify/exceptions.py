@@ -59,10 +59,9 @@ _AFTER_SENDING = {
     "WriteTimeout",
 }
 
-_TUNNEL_STATUS = re.compile(
-    r"\[\{'status': (\d{3}), 'reason': (?:bytearray\()?b.([^'\"]*)"
-    r"|CONNECT tunnel failed, response (\d{3})"
-)
+_TUNNEL_STATUS = re.compile(r"\[\{'status': (\d{3}), 'reason': (?:bytearray\()?b.([^'\"]*)")
+# Only at the start of libcurl's message, since its other errors may quote the site.
+_CURL_TUNNEL_STATUS = re.compile(r"(?:[^(]*curl: \(\d+\) )?CONNECT tunnel failed, response (\d{3})")
 _SOCKS_LOGIN = re.compile(
     r"Invalid username/password|NO ACCEPTABLE METHODS|User was rejected|No authentication method"
 )
@@ -169,11 +168,10 @@ def _refusal(chain: list[BaseException], curl: int | None) -> Outcome | None:
         # A plain ClientResponseError invents its status.
         if "ClientHttpProxyError" in names:
             return refused_tunnel(error.status, error.message, Headers(list(headers.items())))  # type: ignore[attr-defined]
-        # Other errors may quote what the site sent.
-        if names & {"TunnelError", "CurlError"} and (match := _TUNNEL_STATUS.search(text)):
-            return refused_tunnel(
-                int(match[1] or match[3]), match[2] or "", Headers(list(headers.items()))
-            )
+        if "TunnelError" in names and (match := _TUNNEL_STATUS.search(text)):
+            return refused_tunnel(int(match[1]), match[2], Headers(list(headers.items())))
+        if "CurlError" in names and (match := _CURL_TUNNEL_STATUS.match(text)):
+            return refused_tunnel(int(match[1]), "", Headers(list(headers.items())))
         if "ProxyError" not in names and curl != _CURL_PROXY:
             continue
         if match := re.match(r"(\d{3}) ?(.*)", text):

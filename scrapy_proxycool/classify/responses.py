@@ -10,10 +10,10 @@ from ..core.outcome import SERVED, Outcome, Reach, Sign
 from ..core.policy import Policy
 from ..core.states import Cause, Phase
 from .fields import retry_after
-from .providers import Mark, mark_in_tunnel, mark_of, meaning_of
+from .providers import LOGIN, Mark, Meaning, mark_in_tunnel, mark_of, meaning_of, within_one_site
 from .quota import quota_of
 
-_SITE_DOWN = frozenset({502, 503, 504, 521, 522, 523, 524})
+_SITE_DOWN = frozenset({502, 503, 504, 520, 521, 522, 523, 524})
 _CHALLENGES = {
     b"Cf-Mitigated": (b"challenge",),
     b"X-Amzn-Waf-Action": (b"challenge", b"captcha"),
@@ -66,32 +66,30 @@ def _challenge(mark: str, wall: str) -> Outcome:
 
 
 def refused_tunnel(status: int, reason: str, headers: Headers) -> Outcome:
-    outcome = _proxy_said(status, mark_of(headers), headers, Phase.TUNNEL)
-    if status == 403 and reason.strip() == "Access denied":  # tinyproxy, of the client's address
-        outcome = replace(outcome, sign=Sign.PROXY_FAILED, cause=Cause.AUTH)
-    return replace(outcome, reach=Reach.PROXY)
+    mark = mark_of(status, headers)
+    is_locked_out = status == 403 and reason.strip() == "Access denied"  # by tinyproxy
+    meaning = LOGIN if is_locked_out else meaning_of(status, mark)
+    return replace(_proxy_said(status, mark, meaning, headers), phase=Phase.TUNNEL)
 
 
 def _proxys_error(response: Response, *, tunnelled: bool) -> Outcome | None:
     status, headers = response.status, response.headers
-    mark = mark_in_tunnel(headers) if tunnelled else mark_of(headers, response.body)
-    asks_for_login = status == 407 and not tunnelled
+    mark = mark_in_tunnel(headers) if tunnelled else mark_of(status, headers, response.body)
+    meaning, asks_for_login = meaning_of(status, mark), status == 407 and not tunnelled
     # Proxies drop Proxy-Authenticate, and most add Via, when they relay a site's own 407.
     if asks_for_login and b"Proxy-Authenticate" in headers:
-        return _proxy_said(status, mark, headers, Phase.HEADERS)
-    if not (mark or (asks_for_login and b"Via" not in headers)):
+        return _proxy_said(status, mark, meaning, headers)
+    if mark:
+        meaning = within_one_site(meaning)
+    elif asks_for_login and b"Via" not in headers:
+        meaning = Meaning(Sign.BROKEN, Cause.AUTH)
+    else:
         return None
-    # The site could have written any of the rest, so it is judged by comparison.
-    outcome = _proxy_said(status, mark, headers, Phase.HEADERS)
-    sign = outcome.sign
-    if sign is Sign.PROXY_FAILED:
-        sign = Sign.DENIED if mark and outcome.cause is Cause.AUTH else Sign.BROKEN
-    reach = outcome.reach if mark and not tunnelled else Reach.SITE
-    return replace(outcome, sign=sign, reach=reach, imitable=True)
+    # The site could have written any of these, and so may have received the request.
+    return replace(_proxy_said(status, mark, meaning, headers), reach=Reach.SITE, imitable=True)
 
 
-def _proxy_said(status: int, mark: Mark | None, headers: Headers, phase: Phase) -> Outcome:
-    sign, cause, reach = meaning_of(status, mark)
+def _proxy_said(status: int, mark: Mark | None, meaning: Meaning, headers: Headers) -> Outcome:
     evidence = f"proxy answered {status}" + (f" ({mark.code or mark.proxy})" if mark else "")
-    wait = None if cause is Cause.AUTH else retry_after(headers)
-    return Outcome(sign, cause, phase, evidence, reach, wait)
+    wait = None if meaning.cause is Cause.AUTH else retry_after(headers)
+    return Outcome(meaning.sign, meaning.cause, Phase.HEADERS, evidence, Reach.PROXY, wait)

@@ -49,7 +49,7 @@ def site_that_hangs_up_amid_its_headers():
             server.shutdown()
 
 
-def test_post_through_tinyproxy_is_sent_again_only_if_it_cannot_have_arrived(tmp_path):
+def test_post_through_tinyproxy_is_not_sent_again_on_an_error_that_a_site_could_write(tmp_path):
     with (
         Tinyproxy(tmp_path) as tiny,
         site_that_hangs_up_amid_its_headers() as (url, received),
@@ -61,9 +61,10 @@ def test_post_through_tinyproxy_is_sent_again_only_if_it_cannot_have_arrived(tmp
         crawl = lab.crawl(Pages, settings, urls=posts)
     assert len(received) == 1
     delivered, unsent = sorted(crawl.items, key=lambda item: item["url"])
-    assert "may have been delivered" in delivered["message"]
     assert "503 (tinyproxy)" in delivered["message"]
-    assert len(unsent["attempts"]) > 1
+    assert "500 (tinyproxy)" in unsent["message"]
+    for item in crawl.items:
+        assert ("may have been delivered" in item["message"], len(item["attempts"])) == (True, 1)
 
 
 @both_schemes
@@ -105,7 +106,7 @@ def test_site_that_imitates_a_refused_login_disables_nothing(lab, scheme, status
     assert len(cooled(crawl, "endpoint")) > 1
 
 
-def test_zytes_errors_are_read_inside_the_tunnel():
+def test_errors_of_providers_that_end_tls_are_read_inside_the_tunnel():
     def zyte(status, code):
         return Fault.answer(status, b"", {"Zyte-Error-Type": code})
 
@@ -113,9 +114,11 @@ def test_zytes_errors_are_read_inside_the_tunnel():
         "/p5": zyte(520, "/download/temporary-error"),
         "/p9": zyte(429, "/limits/over-user-limit"),
     }
-    with Lab(proxies=1, sites=2, script=lambda hit: once.pop(hit.path, None)) as lab:
+    with Lab(proxies=1, sites=3, script=lambda hit: once.pop(hit.path, None)) as lab:
+        lab.fail(Fault.answer(402, b"No KYC", {"x-brd-err-code": "policy_20140"}), site=2)
         lab.fail(zyte(451, "/download/domain-forbidden"), site=1)
-        wanted, refused = urls(lab, 20, scheme="https"), urls(lab, 5, site=1, scheme="https")
+        wanted, refused = urls(lab, 20, scheme="https"), urls(lab, 3, site=1, scheme="https")
+        refused += urls(lab, 2, site=2, scheme="https")
         settings = {**QUICK, **gateway(lab), "RETRY_ENABLED": False}
         crawl = lab.start(Pages, settings, urls=wanted + refused).wait(60)
     assert sorted(item["url"] for item in served(crawl)) == sorted(wanted)

@@ -54,10 +54,10 @@ def read(status=200, headers=None, body=b"", tunnelled=False, meta=None, **optio
         (407, {"Via": "1.1 squid"}, "REFUSED", "destination_http"),
         (401, {"Server": "tinyproxy/1.11.1"}, "DENIED", "auth"),
         (402, {"X-Webshare-Reason": "bandwidthlimit"}, "DENIED", "auth"),
-        (429, {"X-Error-Description": "Too many"}, "PROXY_BUSY", "connection"),
+        (429, {"X-Error-Description": "Too many"}, "THROTTLED", "destination_http"),
         (503, {"X-Squid-Error": "ERR_CONNECT_FAIL 111"}, "UNREACHABLE", "destination_http"),
         (502, {"Proxy-Status": "edge; error=dns_error"}, "UNREACHABLE", "destination_http"),
-        (500, {"Proxy-Status": "edge; error=proxy_internal_error"}, "BROKEN", "connection"),
+        (500, {"Proxy-Status": "a; error=proxy_internal_error"}, "UNREACHABLE", "destination_http"),
         (502, {"Proxy-Status": "cdn; error=dns_error, ours"}, "UNAVAILABLE", "destination_http"),
     ],
 )

@@ -104,6 +104,11 @@ def curl_refused(redirects):
         (chained(ConnectError(""), ReadError("")), "SITE"),  # a handler's second try
         (curl_refused(redirects=0), "PROXY"),
         (curl_refused(redirects=1), "SITE"),
+        (CurlConnectionError("curl: (56) CONNECT tunnel failed, response 503", 56), "PROXY"),
+        (
+            CurlConnectionError("curl: (8) Bad header: CONNECT tunnel failed, response 503", 8),
+            "SITE",
+        ),
         (ResponseFailed([Failure(ValueError("CONNECT tunnel failed, response 503"))]), "SITE"),
     ],
 )
