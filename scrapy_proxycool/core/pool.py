@@ -63,14 +63,14 @@ class Pool:
         """`domain_of` names a site's registered domain, under which sites may share a guard."""
         self._events: list[PoolEvent] = []
         self._timers = timers = Timers()
+        self._spending = spending = Spending(max_cost, self._events)
         self._dispatch = dispatch = Dispatch(
-            policy, capacity, random, timers, self._events, self._dropped, domain_of
+            policy, capacity, spending, random, timers, self._events, self._dropped, domain_of
         )
         self._breakers, self._admission = dispatch.breakers, dispatch.admission
         self._results = Results(dispatch, self._events)
         self._inquiries = Inquiries(dispatch, self._results, self._events, self._review_soon)
         self._settling = Settling(dispatch, self._results, self._inquiries, timers)
-        self._spending = Spending(max_cost, self._events)
         paces, sessions = self._admission.paces, self._admission.sessions
         self.sharing = Sharing(self._breakers, paces, sessions, self._dispatch.room.stir)
         self._breakers.add(endpoints)
@@ -90,7 +90,7 @@ class Pool:
         departed = self._dispatch.depart(lease, now, timeout)
         if departed is None:
             self._dropped(lease.page, now)
-        elif self._spending.is_over and departed.endpoint.is_priced:
+        elif not self._spending.may_depart(departed, self._breakers.leases):
             self.release(departed, now)
             return None
         return departed
@@ -99,6 +99,11 @@ class Pool:
         """Give a lease back without a result."""
         if self._dispatch.take_back(lease, now):
             self._dropped(lease.page, now)
+
+    def charge(self, lease: Lease, size: int) -> None:
+        """Count a download that was cut without a result, before its lease is released."""
+        lease.size = size
+        self._spending.add(lease, is_whole=False)
 
     def _dropped(self, page: Page, now: float) -> None:
         """A request has ended without a result."""
@@ -147,8 +152,7 @@ class Pool:
         """
         lease.elapsed = now - lease.started if seconds is None else seconds
         lease.size, lease.answer = size, answer
-        if lease.endpoint.is_priced:
-            self._spending.add(lease.endpoint.price(size))
+        self._spending.add(lease, is_whole=outcome.sign is Sign.SERVED)
         if not self._dispatch.take_back(lease, now):  # it was given up for lost
             if lease.page.purpose is not Purpose.WORK:
                 return Verdict.DELIVER

@@ -115,10 +115,21 @@ class Departures:
         self, download: Download, fetch: Fetch
     ) -> tuple[Response | Exception, Reading]:
         try:
-            return await self._transport.send(download, fetch)
+            result, reading = await self._transport.send(download, fetch)
+        except BaseException:  # cancelled
+            self._count_cut(download)
+            raise
         finally:
             if self._sync:
                 self._sync.ended(download.lease)
+        if reading.outcome is INTERRUPTED:
+            self._count_cut(download)
+        return result, reading
+
+    def _count_cut(self, download: Download) -> None:
+        """It shows nothing, but the provider bills it all the same."""
+        self._pool.charge(download.lease, travelled(download.transfer, None))
+        self._telemetry.attempted(download.lease, INTERRUPTED, Verdict.RETRY, 0)
 
     def _review(
         self, lease: Lease, watch: Watch, progress: Progress, now: float

@@ -18,6 +18,7 @@ from ..timers import Timers
 from .mismatch import why_none_suits
 from .picker import Picker
 from .rings import Rings
+from .spending import Spending
 from .tiers import Tiers
 from .trials import TrialBudget
 from .wait import Block, Lack, Wait
@@ -35,6 +36,7 @@ class Admission:
         breakers: Breakers,
         evidence: Evidence,
         capacity: int,
+        spending: Spending,
         random: Random,
         timers: Timers,
         events: list[PoolEvent],
@@ -44,6 +46,7 @@ class Admission:
         self.capacity = capacity
         self.paces = Paces(events)
         self.tiers = Tiers(events)
+        self._spending = spending
         self.sessions = Sessions(random, timers, stir)
         self.trials = TrialBudget(capacity)
         self.rings: dict[tuple[Kind, str | None], Rings] = {}
@@ -109,7 +112,8 @@ class Admission:
             return Wait(Block(Lack.SITE, site.site))
         if (ready := self.paces.site_ready_at(site, page.policy, now)) > now:
             return Wait(Block(Lack.SITE if site.is_failing else Lack.PACE, site.site), ready)
-        return _FULL if len(self._breakers.leases) >= self.capacity else None
+        leases = self._breakers.leases
+        return _FULL if len(leases) >= self.capacity or self._spending.is_reserved(leases) else None
 
     def _among_tiers(
         self,

@@ -7,6 +7,7 @@ from random import Random
 
 from ..breakers import Breakers
 from ..choice.admission import GRACE, Admission
+from ..choice.spending import Spending
 from ..choice.wait import Wait
 from ..controls import Controls
 from ..events import Answered, ControlDue, GiveUp, PoolEvent
@@ -29,6 +30,7 @@ class Dispatch:
         self,
         policy: Policy,
         capacity: int,
+        spending: Spending,
         random: Random,
         timers: Timers,
         events: list[PoolEvent],
@@ -43,7 +45,7 @@ class Dispatch:
         )
         self.evidence = Evidence(breakers, events, self._banned)
         self.admission = Admission(
-            breakers, self.evidence, capacity, random, timers, events, room.stir
+            breakers, self.evidence, capacity, spending, random, timers, events, room.stir
         )
         self.lessons = Lessons(breakers, self.admission.paces, events)
         self.patience = Patience(

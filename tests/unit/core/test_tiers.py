@@ -13,6 +13,7 @@ from bench import (
     UNAVAILABLE,
     UNREACHABLE,
     A,
+    B,
     Bench,
     Reply,
     proxy,
@@ -259,10 +260,40 @@ def test_spending_warns_once_and_closes_at_the_cap():
     assert bench.warnings == [
         "8 of PROXYCOOL_MAX_COST (10) is spent; the spider will close at the cap"
     ]
-    for lease in [bench.send(via=A), bench.send(via=A)]:
-        assert bench.closed is None or bench.closed.reason == BUDGET
-        bench.report(lease, Reply(size=500_000_000))
+    assert bench.closed is None
+    bench.attempt(Reply(size=500_000_000), A)
     assert bench.of(Hopeless) == [Hopeless(BUDGET, "10 of PROXYCOOL_MAX_COST (10) is spent")]
+
+
+@pytest.mark.parametrize(
+    ("price", "size_of"),
+    [
+        ({"price_per_request": 1}, lambda number: 1000),
+        ({"price_per_gb": 10**5}, lambda number: 10_000),
+        ({"price_per_gb": 10**3}, lambda number: 10**6 if number > 8 else 500),
+        ({"price_per_gb": 10**3}, lambda number: 10**6 if number % 7 == 0 else 200_000),
+    ],
+    ids=["by request", "by size", "small pages first", "mixed sizes"],
+)
+def test_run_ends_within_one_request_of_the_cap_however_many_go_at_once(price, size_of):
+    bench = Bench([proxy(number, **price) for number in range(8)], capacity=256, max_cost=100)
+    bench.network = lambda lease: Reply(size=size_of(lease.serial))
+    bench.crawl(600, concurrency=256)
+    assert bench.closed.reason == BUDGET
+    assert 100 <= sum(each.endpoint.price(size_of(each.serial)) for each in bench.sent) <= 101
+
+
+def test_distant_cap_holds_nothing_back():
+    bench = Bench([proxy(0, price_per_gb=4)], capacity=256, max_cost=25).warm(rounds=300)
+    assert all(bench.ask() for _ in range(256))
+
+
+def test_reserve_of_a_request_that_never_left_goes_to_one_that_waits():
+    bench = Bench([proxy(0, price_per_request=1), proxy(1, price_per_request=1)], max_cost=1)
+    first, waiting = bench.ask(), bench.page()
+    assert bench.ask(waiting) is None
+    bench.release(first)
+    assert (bench.answers[waiting].page, bench.closed) == (waiting, None)
 
 
 def test_nothing_that_costs_departs_beyond_the_cap():
@@ -274,8 +305,10 @@ def test_nothing_that_costs_departs_beyond_the_cap():
 
 def test_free_lease_is_not_swapped_for_a_priced_one_beyond_the_cap():
     bench = Bench([proxy(0, price_per_request=1), proxy(1)], max_cost=1)
-    dear = bench.send(via=A)
-    free = bench.ask()
-    bench.report(dear)
+    page = bench.page()
+    bench.pool.snapshot((B, None), bench.now)
+    page.via = B
+    free, page.via = bench.ask(page), None
+    bench.report(bench.send(via=A))
     bench.pool.disable(free.endpoint.label, "a test")
     assert (bench.depart(free), bench.site().in_flight) == (None, 0)
