@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import math
+import re
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
@@ -18,7 +20,7 @@ from scrapy.utils.datatypes import LocalCache
 
 from ..classify.browser import BrowserError, is_crash, is_load_timeout, is_status_only
 from ..compat.playwright import Browser
-from ..compat.selfcheck import SelfCheck
+from ..compat.selfcheck import HookFailed, SelfCheck
 from ..core.endpoint import DIRECT, Endpoint
 from ..core.outcome import NOTHING
 from ..doors.handler import Fetch
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from playwright.async_api import Page
 
 UNNAMED = "default"  # scrapy-playwright writes this name into the meta of a request without one
+# Older ones answer a site's 401 with the login of the context's proxy.
+OLDEST_PLAYWRIGHT = "1.65.3"
 
 
 @dataclass(slots=True)
@@ -66,6 +70,7 @@ class PlaywrightHandler(Handler):
         self._visits: dict[Request, _Visit] = {}
 
     def add_hooks(self, selfcheck: SelfCheck, scheme: str) -> None:
+        selfcheck.add("keep proxy logins from sites", _refuse_old_playwright)
         selfcheck.add("give scrapy-playwright's pages their proxies", self._attach, scheme)
 
     def _attach(self, crawler: Crawler, scheme: str) -> None:
@@ -239,6 +244,18 @@ def browser_schemes(settings: BaseSettings) -> list[str]:
         for each in getattr(handler_class(settings, scheme), "__mro__", ())
         if each.__name__ == "ScrapyPlaywrightDownloadHandler"
     ]
+
+
+def _refuse_old_playwright(crawler: Crawler) -> None:
+    if _release(installed := version("playwright")) < _release(OLDEST_PLAYWRIGHT):
+        raise HookFailed(
+            f"Playwright {installed} can give a proxy's login to a site that answers 401; "
+            f"run pip install 'playwright>={OLDEST_PLAYWRIGHT}', and then playwright install"
+        )
+
+
+def _release(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", text)[:3]]
 
 
 def _name_of(request: Request) -> str:

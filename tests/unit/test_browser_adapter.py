@@ -2,14 +2,17 @@
 
 import asyncio
 from collections import defaultdict
+from contextlib import nullcontext
 
 import pytest
-from scrapy import Request
+from scrapy import Request, Spider
 from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
+from scrapy.crawler import Crawler
 from scrapy.settings import Settings
 
-from scrapy_proxycool import WaitExpired
+from scrapy_proxycool import ConfigError, WaitExpired
 from scrapy_proxycool.classify.browser import TIMED_OUT, BrowserError, classify_navigation
+from scrapy_proxycool.compat.selfcheck import SelfCheck
 from scrapy_proxycool.core.endpoint import DIRECT, parse_url
 from scrapy_proxycool.core.outcome import NOTHING, Reach, Sign
 from scrapy_proxycool.handlers import Handlers, contexts
@@ -53,6 +56,23 @@ def test_a_context_with_its_own_proxy_opts_out():
     assert not handler.opts_out(request(playwright_context="bare"))
     assert handler.opts_out(request(playwright_context_kwargs=own))
     assert not handler.opts_out(request())
+
+
+@pytest.mark.parametrize(
+    ("installed", "is_refused"),
+    [("1.9.2", True), ("1.64.1", True), ("1.65.2", True), ("1.65.3", False), ("1.100.0a1", False)],
+)
+def test_playwright_that_gives_logins_away_is_refused(installed, is_refused, tmp_path, monkeypatch):
+    (tmp_path / "playwright-0.dist-info").mkdir()
+    (tmp_path / "playwright-0.dist-info/METADATA").write_text(f"Version: {installed}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    handler, selfcheck = PlaywrightHandler(Settings()), SelfCheck(Crawler(Spider))
+    monkeypatch.setattr(handler, "_attach", lambda crawler, scheme: None)  # it needs an engine
+    handler.add_hooks(selfcheck, "https")
+    refusal = pytest.raises(ConfigError, match=f"Playwright {installed} .*playwright>=1.65.3")
+    with refusal if is_refused else nullcontext():
+        asyncio.run(selfcheck.run())
+    assert selfcheck.passed is not is_refused
 
 
 def test_only_a_named_context_is_a_session():
