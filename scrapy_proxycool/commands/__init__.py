@@ -48,6 +48,7 @@ class Command(ScrapyCommand):
             metavar="N",
             help="probe: fail below N (default 1)",
         )
+        add("--echo", action="store_true", help="probe: URL echoes its request; show each exit")
         add("--sites", action="store_true", help="status: only the sites and the cost, all rows")
         add("--requeue", action="store_true", help="lost: have the next run fetch them")
         add("--unsafe", action="store_true", help="lost: requeue POSTs that may have arrived, too")

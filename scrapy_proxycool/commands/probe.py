@@ -17,12 +17,13 @@ from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..classify.classifier import Classifier
+from ..classify.echo import Echo, read_echo
 from ..compat.environment import take_environment_proxy
 from ..compat.selfcheck import SelfCheck
 from ..compat.wrappers import intercept_downloads
 from ..config import PRIORITY, Config
-from ..core.endpoint import Endpoint
-from ..core.outcome import Outcome, Sign
+from ..core.endpoint import DIRECT, Endpoint
+from ..core.outcome import SERVED, Outcome, Sign
 from ..core.pool import Kind, Page, Pool
 from ..core.states import Cause
 from ..core.values import ConfigError
@@ -37,6 +38,7 @@ from .common import config_of, load_spider, print_json, print_table
 
 _KEY = "_proxycool_probe"
 _COLUMNS = ("label", "verdict", "cause", "phase", "latency", "evidence")
+_ECHO_COLUMNS = ("exit", "transparent", "passes_on")
 # One request each, which nothing carries over to the next and which leaves nothing behind.
 _SETTINGS = {
     "PROXYCOOL_ENABLED": False,
@@ -70,7 +72,8 @@ _VERDICTS = {
 class _Survey:
     config: Config
     endpoints: dict[str, Endpoint]
-    record: Callable[[str, Outcome, float | None], None]
+    record: Callable[[str, Outcome, float | None, Echo | None], None]
+    is_echo: bool
     problem: str = "no request was sent; add -s LOG_ENABLED=1 to see why"
 
 
@@ -81,7 +84,7 @@ class _SurveyMiddleware:
         assert crawler.spider
         self._survey: _Survey = crawler.spider.proxycool_survey  # type: ignore[attr-defined]
         self._clock = ReactorClock()
-        classifier = Classifier(crawler, self._survey.config.hooks)
+        self._classifier = classifier = Classifier(crawler, self._survey.config.hooks)
         self._transport = Transport(Watchdog(crawler, self._clock), classifier)
         self._selfcheck = SelfCheck(crawler, stops_start=False)
         self._selfcheck.add("give requests their proxies", intercept_downloads, self._send)
@@ -108,7 +111,7 @@ class _SurveyMiddleware:
         assert handler
         if endpoint.scheme not in handler.schemes:
             problem = f"{handler.name} cannot use {endpoint.scheme}"
-            self._survey.record(endpoint.label, Outcome(Sign.NOTHING, evidence=problem), None)
+            self._survey.record(endpoint.label, Outcome(Sign.NOTHING, evidence=problem), None, None)
             raise ConfigError(problem)
         policy, now = config.policies.for_site(site_of(request)), self._clock.seconds
         pool = Pool([endpoint], policy, capacity=1, random=Random())
@@ -119,7 +122,10 @@ class _SurveyMiddleware:
         pool.depart(lease, now(), download_timeout(request))
         download = Download(request, lease, handler, pool.review, now)
         result, reading = await self._transport.send(download, fetch)
-        self._survey.record(endpoint.label, reading.outcome, now() - lease.started)
+        latency, echo = now() - lease.started, None
+        if self._survey.is_echo and isinstance(result, Response) and reading.outcome is SERVED:
+            echo = read_echo(self._classifier.readable(request, result).body.decode("latin-1"))
+        self._survey.record(endpoint.label, reading.outcome, latency, echo)
         if isinstance(result, Exception):
             raise result
         return result
@@ -133,21 +139,25 @@ def probe(command: ScrapyCommand, opts: argparse.Namespace, url: str) -> int:
     rows = {
         label: _row(label, Outcome(Sign.NOTHING, evidence="not sent"), None) for label in endpoints
     }
+    echoes: dict[str, Echo | None] = {}
     progress = Progress(console=Console(stderr=True), transient=True, disable=opts.json)
     task = progress.add_task("Probing", total=len(endpoints))
 
-    def record(label: str, outcome: Outcome, latency: float | None) -> None:
-        rows[label] = _row(label, outcome, latency)
+    def record(label: str, outcome: Outcome, latency: float | None, echo: Echo | None) -> None:
+        rows[label], echoes[label] = _row(label, outcome, latency), echo
         progress.advance(task)
 
     assert command.crawler_process
-    survey = _Survey(config, endpoints, record)
+    survey = _Survey(config, endpoints, record, opts.echo)
     with progress:
         command.crawler_process.crawl(_probe_spider(load_spider(command, opts.spider), url, survey))
         command.crawler_process.start()
     if not progress.tasks[0].completed:
         raise ConfigError(survey.problem)
 
+    if opts.echo:
+        for label, row in rows.items():
+            row.update(_echo_cells(label, echoes.get(label)))
     ranked = sorted(
         rows.values(), key=lambda row: (row["verdict"] != "working", row["latency"] or 0)
     )
@@ -155,8 +165,10 @@ def probe(command: ScrapyCommand, opts: argparse.Namespace, url: str) -> int:
     if opts.json:
         print_json(ranked)
     else:
-        print_table(_COLUMNS, (row.values() for row in ranked))
+        print_table(list(ranked[0]), (row.values() for row in ranked))
         print(f"{working} of {len(ranked)} working")
+        if opts.echo:
+            print(_echo_summary(url, ranked))
     return int(working < opts.min_working)
 
 
@@ -166,6 +178,23 @@ def _row(label: str, outcome: Outcome, latency: float | None) -> dict[str, Any]:
     phase = outcome.phase if outcome.cause else None
     cells = (label, verdict, outcome.cause, phase, latency and round(latency, 3), outcome.evidence)
     return dict(zip(_COLUMNS, cells, strict=True))
+
+
+def _echo_cells(label: str, echo: Echo | None) -> dict[str, Any]:
+    if echo is None:
+        return dict.fromkeys(_ECHO_COLUMNS)
+    is_transparent = bool(echo.passed_on) or label == DIRECT.label
+    return dict(zip(_ECHO_COLUMNS, (echo.exit, is_transparent, echo.passed_on), strict=True))
+
+
+def _echo_summary(url: str, rows: list[dict[str, Any]]) -> str:
+    shown = [row["transparent"] for row in rows if row["transparent"] is not None]
+    if not shown:
+        return "No answer echoed the request, so nothing is known of the exits"
+    summary = f"{sum(shown)} of {len(shown)} give this machine's own address away"
+    if url.startswith("https"):
+        summary += "; a proxy cannot add to a request in a tunnel, so try an http:// URL too"
+    return summary
 
 
 def _probe_spider(base: type[Spider], url: str, survey: _Survey) -> type[Spider]:

@@ -18,6 +18,7 @@ from ..doors.handler import Fetch
 from ..doors.loop import absorb_cancellation, asyncio_loop, cancellable
 from .clock import ReactorClock
 from .interception import INTERCEPTED, INTERCEPTED_EARLIER, Interception
+from .transparency import Transparency
 from .watchdog import INTERRUPTED, Download, Watchdog
 
 NO_TIMEOUT = 7 * 24 * 3600.0
@@ -38,6 +39,7 @@ class Transport:
         self._watchdog = watchdog
         self._loop = asyncio_loop()
         self._interception = Interception(ReactorClock())
+        self._transparency = Transparency()
 
     async def send(self, download: Download, fetch: Fetch) -> tuple[Response | Exception, Reading]:
         """The response or a secret-free exception, and what it shows."""
@@ -78,6 +80,7 @@ class Transport:
         transfer, request = download.transfer, download.request
         if await self._interception.is_forged(transfer):
             return DownloadError(INTERCEPTED.evidence), Reading(INTERCEPTED_EARLIER, passes=False)
+        self._transparency.check(transfer, response)
         reading = self._read_response(download, response)
         if (reloaded := transfer.reloaded) and reading.outcome.sign is not Sign.SERVED:
             # The status and headers are those of a challenge that the browser has left behind.
