@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from scrapy import Request
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.http import Response
 from scrapy.settings import Settings
-from scrapy.utils.request import fingerprint
-from scrapy.utils.test import get_crawler
+from scrapy.utils.request import RequestFingerprinter, fingerprint
 
 from scrapy_proxycool import Addon, ConfigError, read_proxies
 from scrapy_proxycool.compat.wrappers import wrap_fingerprinter
@@ -25,12 +25,17 @@ def request(options=None, **meta):
 
 @pytest.fixture
 def crawler():
-    return get_crawler(settings_dict={"TWISTED_REACTOR": None})
+    crawler = Crawler(Spider)
+    crawler.request_fingerprinter = RequestFingerprinter()
+    return crawler
 
 
 def test_only_a_country_or_tags_change_a_fingerprint(crawler):
     wrap_fingerprinter(crawler)
-    of = lambda options: crawler.request_fingerprinter.fingerprint(request(options))  # noqa: E731
+
+    def of(options):
+        return crawler.request_fingerprinter.fingerprint(request(options))
+
     for options in (None, False, {}, {"session": 1, "country": None, "tags": []}):
         assert of(options) == fingerprint(Request(URL))
     different = [{}, {"country": "de"}, {"country": "fr"}, {"tags": "de"}, {"country": 5}]
