@@ -22,13 +22,14 @@ FIRST_PAUSE = 5.0  # after a failure that names no time; it doubles
 MAX_PAGE_WAIT = 180.0
 MAX_LIST_WAIT = 1800.0
 REDIRECTS = {301, 302, 303, 307, 308}
+NO_SUCH_PAGE = {400, 404, 416, 422}
 PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
 # Where a provider's documentation says to connect when its API gives an entry no address.
 GATEWAYS = {"proxy.webshare.io": "p.webshare.io"}
 
 
 class _NotFound(ConfigError):
-    pass
+    """The end of the list, if the page's URL was only our guess."""
 
 
 def fetch_listing(
@@ -113,7 +114,7 @@ class _Provider:
             if answer.status in PASSING:
                 raise Unavailable(why, _retry_after(answer.headers))
             if answer.status not in REDIRECTS or "Location" not in answer.headers:
-                raise _NotFound(why) if answer.status == 404 else ConfigError(why)
+                raise _NotFound(why) if answer.status in NO_SUCH_PAGE else ConfigError(why)
             url = urljoin(url, answer.headers["Location"])
         raise ConfigError("it redirects too many times")
 

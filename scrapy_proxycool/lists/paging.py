@@ -21,6 +21,7 @@ _MORE = (*_NEXT, "hasmore", "hasnext", "hasnextpage", "nextcursor", "nexttoken",
 _NO = ("none", "null", "false", "0", "")
 _PAGE = ("page", "currentpage", "pagenumber", "pagenum", "pageno", "pageindex")
 _PAGES = ("totalpages", "pages", "pagecount", "lastpage")
+_NUMBERED = (*_PAGES, "nextpage", "perpage", "pagesize")  # any of these shows that pages count
 _OFFSET = ("offset", "skip")
 _TOTAL = ("total", "totalcount", "totalitems", "totalrecords", "totalresults", "count")
 
@@ -65,8 +66,8 @@ class Pager:
         if number == 0:
             self._first_number = 0
         pages, total = _number(_PAGES, said), _number(_TOTAL, said)
-        if pages is not None:
-            number = 1 if number is None and offset is None else number
+        if number is None and offset is None and _number(_NUMBERED, said, asked):
+            number = 1
         if pages is not None and number is not None:
             has_more = number - self._first_number + 1 < pages
         else:

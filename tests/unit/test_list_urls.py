@@ -73,6 +73,8 @@ def link(number):
         lambda n: answer(page(n), {"X-Page": str(n), "X-Total-Pages": "3"}),
         lambda n: answer({"data": page(n), "page": n, "limit": 2, "total": 5}),
         lambda n: answer({"data": page(n), "totalPages": "3"}),
+        lambda n: answer({"data": page(n), "per_page": 2, "total": 5}),
+        lambda n: answer({"data": page(n), "next_page": n + 1 if n < 3 else None}),
         lambda n: answer({"servers": page(n), "meta": {"current_page": n, "last_page": 3}}),
         lambda n: answer({"data": {"items": page(n), "page": n, "has_more": n < 3}}),
         lambda n: answer(
@@ -114,6 +116,7 @@ FIRST = {"data": page(1), "page": 1, "total": 5}
         [answer(FIRST), answer(FIRST)],
         [answer(FIRST), answer({**FIRST, "page": 2, "data": []})],
         [answer(FIRST), Fault.answer(404)],
+        [answer(FIRST), Fault.answer(422)],
     ],
 )
 def test_list_with_more_than_can_be_reached_draws_a_warning(provider, answers, caplog):
@@ -155,6 +158,12 @@ def test_refusal_is_not_waited_out(provider, pauses):
     with pytest.raises(ConfigError, match=r"answered 401$"):
         load(provider.url("/list"))
     assert pauses == []
+
+
+def test_untrusted_certificate_is_named_at_once(provider, pauses):
+    with pytest.raises(ConfigError, match="certificate does not verify"):
+        load(provider.url("/list", scheme="https"))
+    assert (pauses, provider.hits) == ([], [])
 
 
 def test_closed_port_and_unknown_name_are_named(monkeypatch):
