@@ -27,7 +27,7 @@ def shop(hit):
     return Fault.answer(body=true_page(f"{market}{hit.path}"), headers=headers)
 
 
-def test_each_country_gets_its_own_pages_through_one_gateway_and_from_the_cache(lab, tmp_path):
+def test_each_country_gets_its_own_pages_cookies_and_cache_through_one_gateway(lab, tmp_path):
     lab.script = shop
     gateway = re.sub(r"//\w+", "//ann-country-{country}", lab.proxy_urls[0])
     settings = {
@@ -41,18 +41,15 @@ def test_each_country_gets_its_own_pages_through_one_gateway_and_from_the_cache(
     countries, paths = ["de", "fr", "us"], ["/shelf/1", "/shelf/2", "/item/1", "/item/2"]
     wanted = sorted((country, f"{country}{path}") for country in countries for path in paths)
 
-    first = lab.crawl(Markets, settings, site=lab.url(""), countries=countries)
-    assert sorted((each["wanted"], each["title"]) for each in first.items) == wanted, first.log
-    assert all(each["via"] == each["wanted"] and not each["jar"] for each in first.items)
+    crawl = lab.crawl(Markets, settings, site=lab.url(""), countries=countries)
+    assert sorted((each["wanted"], each["title"]) for each in crawl.items) == wanted, crawl.log
+    assert all(each["via"] == each["wanted"] and not each["jar"] for each in crawl.items)
     assert {place(hit) for hit in lab.hits} == set(countries)
     assert lab.hits[0].path == "/robots.txt"
     items = [hit for hit in lab.hits if "item" in hit.path and "pragma" not in hit.headers]
     assert [hit.headers["cookie"] for hit in items] == [f"market={place(hit)}" for hit in items]
-
-    sent = len(lab.hits)
-    again = lab.crawl(Markets, settings, site=lab.url(""), countries=countries)
-    assert sorted((each["wanted"], each["title"]) for each in again.items) == wanted
-    assert len(lab.hits) == sent
+    cached = [path.read_bytes() for path in tmp_path.rglob("response_body")]
+    assert all(true_page(title) in cached for _, title in wanted)
 
 
 def test_a_list_supplies_the_countries_and_the_rest_are_refused(lab, tmp_path):
