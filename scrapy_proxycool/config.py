@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from scrapy import Spider
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
@@ -28,8 +28,11 @@ from .core.values import ConfigError, check_names, located
 from .doors.settings import component_classes
 from .handlers import Handlers
 from .lists.sources import Source, read_entry
+from .lists.stand_ins import described_proxies, described_sources, dressed
 
 logger = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
 
 PRIORITY = 950
 PREFIX = "PROXYCOOL_"
@@ -37,6 +40,7 @@ SETTINGS = {
     "PROXYCOOL_ENABLED": True,
     "PROXYCOOL_PROXIES": None,
     "PROXYCOOL_SOURCE": None,
+    "PROXYCOOL_STAND_INS": None,
     "PROXYCOOL_RELOAD_INTERVAL": 300,
     "PROXYCOOL_STORE": None,
     "PROXYCOOL_STORE_NAMESPACE": "default",
@@ -88,11 +92,11 @@ class Config:
         ours = [name for name in settings if str(name).startswith(PREFIX)]
         check_names(ours, [*SETTINGS, *POLICY_SETTINGS], "setting")
         self._settings = settings
-        self.policies = Policies(_policy_layers(settings, spider))
+        self.policies = policies_of(settings, spider)
         self.handlers = Handlers(settings)
         self.labels = Labels()
-        self.proxies: list[Endpoint] = _setting(settings, "PROXYCOOL_PROXIES", _proxies) or []
-        self.sources: list[Source] = _setting(settings, "PROXYCOOL_SOURCE", _sources) or []
+        self.stand_ins: list[Endpoint] = _setting(settings, "PROXYCOOL_STAND_INS", _proxies) or []
+        self.proxies, self.sources = self._lists()
         self.reload_interval: float = _setting(settings, "PROXYCOOL_RELOAD_INTERVAL", values.number)
         self.check_timeout: float = _setting(settings, "PROXYCOOL_CHECK_TIMEOUT", values.positive)
         self.max_cost: float | None = _setting(settings, "PROXYCOOL_MAX_COST", values.positive)
@@ -108,6 +112,16 @@ class Config:
         self.record = str(Path(self.jobdir, STORE_IN_JOBDIR)) if self.jobdir else self.store
         if self.store is None:
             self.store = self.record
+
+    def _lists(self) -> tuple[list[Endpoint], list[Source]]:
+        def read(name: str, reader: Callable[[Any], list[_T]]) -> list[_T]:
+            return _setting(self._settings, name, reader) or []
+
+        if not self.stand_ins:
+            return read("PROXYCOOL_PROXIES", _proxies), read("PROXYCOOL_SOURCE", _sources)
+        described = read("PROXYCOOL_PROXIES", described_proxies)
+        described += read("PROXYCOOL_SOURCE", described_sources)
+        return dressed(self.stand_ins, described, self.policies), []
 
     def check_components(self, middleware: type) -> None:
         order = component_classes(self._settings, "DOWNLOADER_MIDDLEWARES")
@@ -164,7 +178,8 @@ class Config:
                 logger.warning(
                     "%d proxies have none of the tags in tiers, and are not used", unused
                 )
-        if self.max_cost and not any(each.is_priced for each in endpoints):
+        # The prices may be in a list that stand-ins have replaced.
+        if self.max_cost and not (self.stand_ins or any(each.is_priced for each in endpoints)):
             raise ConfigError(
                 "PROXYCOOL_MAX_COST: no proxy has a price_per_gb or a price_per_request"
             )
@@ -180,6 +195,10 @@ class Config:
             if self._settings.get(old):
                 return f"no proxies: {old} is not read; rename it to {_FORMER_SETTINGS[old]}"
         return "no proxies: set PROXYCOOL_PROXIES or PROXYCOOL_SOURCE, or PROXYCOOL_ENABLED = False"
+
+
+def policies_of(settings: BaseSettings, spider: object) -> Policies:
+    return Policies(_policy_layers(settings, spider))
 
 
 def _policy_layers(settings: BaseSettings, spider: object) -> Iterable[tuple[str, dict[str, Any]]]:

@@ -41,6 +41,8 @@ class Command(ScrapyCommand):
         add = parser.add_argument
         add("--spider", metavar="NAME", help="use this spider's settings, policy and classifier")
         add("--json", action="store_true", help="print JSON")
+        add("--no-list", action="store_true", help="check: without your proxies and list files")
+        add("--all", action="store_true", help="check: show the defaults too")
         add(
             "--min-working",
             type=int,

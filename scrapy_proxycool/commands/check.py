@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import argparse
+import json
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from scrapy import Spider
 from scrapy.commands import ScrapyCommand
 
 from ..classify.hooks import refuse_async_hooks
-from ..config import PREFIX, Config, is_enabled
+from ..config import PREFIX, Config, is_enabled, policies_of
 from ..core.outcome import printable
 from ..core.policy import READERS
 from ..core.values import ConfigError, located, plain
 from ..crawl.spelling import check_spelling
 from ..doors.settings import component_classes
+from ..lists.stand_ins import NOWHERE
 from ..middleware import ProxyCoolMiddleware
 from ..stores import is_file, open_store
 from .common import load_spider, print_json, print_table, settings_of
+from .replaced import replacements
 
 
 def check(command: ScrapyCommand, opts: argparse.Namespace, *names: str) -> int:
@@ -28,12 +31,14 @@ def check(command: ScrapyCommand, opts: argparse.Namespace, *names: str) -> int:
     chosen = [*names, *filter(None, [opts.spider])] or sorted(
         command.crawler_process.spider_loader.list()
     )
+    if opts.no_list:
+        assert command.settings
+        command.settings.set("PROXYCOOL_STAND_INS", NOWHERE, "cmdline")
     results = [_check(command, load_spider(command, name)) for name in chosen or [None]]
     if opts.json:
         print_json(results)
     else:
-        for result in results:
-            _show(result)
+        _show(results, with_defaults=opts.all)
     return int(any(result["error"] for result in results))
 
 
@@ -95,7 +100,13 @@ def _examine(command: ScrapyCommand, spider: type[Spider], result: dict[str, Any
         }
         for name in READERS
     }
-    if remote := [source for source in config.sources if source.kind != "path"]:
+    assert command.settings
+    with suppress(ConfigError):  # the project's values may be right only with the spider's
+        result["warnings"] += replacements(policies_of(command.settings, None), config.policies)
+    if config.stand_ins:
+        config.load_endpoints()
+        skipped.append("the proxies and lists, and whether they have the tags and prices to suit")
+    elif remote := [source for source in config.sources if source.kind != "path"]:
         config.load_files()
         skipped += [f"{source}, which needs the network or runs code" for source in remote]
         skipped.append("whether the pool has proxies, tags and schemes to suit")
@@ -122,15 +133,36 @@ def _warnings_into(messages: list[str]) -> Iterator[None]:
         logger.removeHandler(collector)
 
 
-def _show(result: dict[str, Any]) -> None:
-    verdict = f"ERROR: {result['error']}" if result["error"] else "ok"
-    size = "" if result["proxies"] is None else f", {result['proxies']} proxies"
-    lines = [
-        f"{result['spider'] or 'settings'}: {verdict}{size}",
-        *(f"  warning: {warning}" for warning in result["warnings"]),
-        *(f"  skipped: {what}" for what in result["skipped"]),
+def _show(results: list[dict[str, Any]], *, with_defaults: bool) -> None:
+    """What holds for every spider that has a policy is said once."""
+    details = [_details(result, with_values=not with_defaults) for result in results]
+    examined = [lines for lines, result in zip(details, results, strict=True) if result["policy"]]
+    shared = []
+    if len(examined) > 1:
+        shared = [line for line in examined[0] if all(line in lines for lines in examined)]
+    if shared:
+        _print("every spider:", shared)
+    for result, lines in zip(results, details, strict=True):
+        verdict = f"ERROR: {result['error']}" if result["error"] else "ok"
+        size = "" if result["proxies"] is None else f", {result['proxies']} proxies"
+        own = [line for line in lines if line not in shared]
+        _print(f"{result['spider'] or 'settings'}: {verdict}{size}", own)
+        if with_defaults and result["policy"]:
+            rows = [(name, each["value"], each["from"]) for name, each in result["policy"].items()]
+            print_table(("field", "value", "from"), rows)
+
+
+def _details(result: dict[str, Any], *, with_values: bool) -> list[str]:
+    return [
+        *(
+            f"{name} = {json.dumps(each['value'], ensure_ascii=False)}, from {each['from']}"
+            for name, each in result["policy"].items()
+            if with_values and each["from"] != "default"
+        ),
+        *(f"warning: {warning}" for warning in result["warnings"]),
+        *(f"skipped: {what}" for what in result["skipped"]),
     ]
-    print("\n".join(printable(line, 2000) for line in lines))
-    if result["policy"]:
-        rows = [(name, each["value"], each["from"]) for name, each in result["policy"].items()]
-        print_table(("field", "value", "from"), rows)
+
+
+def _print(heading: str, lines: list[str]) -> None:
+    print("\n  ".join(printable(line, 2000) for line in (heading, *lines)))

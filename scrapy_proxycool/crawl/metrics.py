@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from concurrent.futures import Future
 
-from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 from scrapy.crawler import Crawler
 
-from ..core.values import ConfigError
-from .clock import reactor_caller
 from .driver import Driver
 from .ledger import Ledger
+from .metrics_port import MetricsPort
 from .summary import worst_first
 
 SITES = 20  # that have series of their own at one time
-TIMEOUT = 10.0
 
 # A stat's name, its help, and the labels that the rest of its key fills.
 _COUNTERS: dict[str, tuple[str, list[str]]] = {
@@ -47,30 +42,20 @@ _SITE_GAUGES = {
 }
 
 
-class Metrics(Collector):
+class Metrics:
     def __init__(
         self, address: tuple[str, int], crawler: Crawler, driver: Driver, ledger: Ledger
     ) -> None:
         assert crawler.stats
         self._stats, self._driver, self._ledger = crawler.stats, driver, ledger
-        self._call_on_reactor = reactor_caller()
-        registry = CollectorRegistry(auto_describe=False)
-        registry.register(self)
-        host, port = address
-        try:
-            self._server, _ = start_http_server(port, host, registry)
-        except OSError as error:
-            raise ConfigError(f"cannot listen on port {port} of {host}: {error.strerror}") from None
+        self._port = MetricsPort.at(address)
+        self._name = self._port.join((crawler.spider or crawler.spidercls).name, self.collect)
 
     def stop(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        self._port.leave(self._name)
 
     def collect(self) -> list[Metric]:
-        """Runs in the server's thread, while only the reactor's may look at the pool."""
-        families: Future[list[Metric]] = Future()
-        self._call_on_reactor(lambda: families.set_result([*self._counters(), *self._gauges()]))
-        return families.result(TIMEOUT)
+        return [*self._counters(), *self._gauges()]
 
     def _counters(self) -> Iterator[Metric]:
         stats = [(str(key).split("/"), value) for key, value in self._stats.get_stats().items()]

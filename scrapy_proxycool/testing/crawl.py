@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +24,15 @@ from ..doors.settings import crawler_process
 _CHILD = "import sys; from scrapy_proxycool.testing.crawl import main; main(sys.argv[1])"
 
 
-def lab_settings(proxies: list[Any]) -> dict[str, Any]:
-    """What replaces a project's own proxies, and keeps the lab out of its store and cache."""
-    return {
-        "PROXYCOOL_PROXIES": proxies,
-        "PROXYCOOL_SOURCE": "",
-        "PROXYCOOL_STORE": "",
-        "HTTPCACHE_ENABLED": False,
-    }
+def lab_settings(proxies: list[Any], own: Collection[str] = ()) -> dict[str, Any]:
+    """What replaces a project's proxies, and keeps the lab out of its store and cache.
+
+    A test whose `own` settings name a list arranges the pool for itself.
+    """
+    pool: dict[str, Any] = {"PROXYCOOL_STAND_INS": proxies}
+    if "PROXYCOOL_PROXIES" in own or "PROXYCOOL_SOURCE" in own:
+        pool = {"PROXYCOOL_STAND_INS": "", "PROXYCOOL_PROXIES": proxies, "PROXYCOOL_SOURCE": ""}
+    return {**pool, "PROXYCOOL_STORE": "", "HTTPCACHE_ENABLED": False}
 
 
 class Crawl:
@@ -51,7 +52,7 @@ class Crawl:
         self.returncode: int | None = None
         self._folder = tempfile.TemporaryDirectory(prefix="proxycool-lab-")
         self._path = Path(self._folder.name)
-        job = (spider, {**lab_settings(proxies), **settings}, dict(arguments))
+        job = (spider, {**lab_settings(proxies, settings), **settings}, dict(arguments))
         (self._path / "job").write_bytes(pickle.dumps(job))
         with (self._path / "log").open("wb") as log:
             self._process = subprocess.Popen(

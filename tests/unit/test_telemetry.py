@@ -20,7 +20,7 @@ from scrapy_proxycool.core.events import Blamed, GiveUp, Judged, Notice, Reason,
 from scrapy_proxycool.core.outcome import SERVED, Outcome, Sign
 from scrapy_proxycool.core.policy import Policy
 from scrapy_proxycool.core.pool import Kind, Page, Pool, Purpose
-from scrapy_proxycool.crawl import ledger, metrics, tally
+from scrapy_proxycool.crawl import ledger, metrics, metrics_port, tally
 from scrapy_proxycool.crawl.counters import PendingCounts
 from scrapy_proxycool.crawl.driver import Driver
 from scrapy_proxycool.crawl.spelling import check_spelling
@@ -226,7 +226,8 @@ def test_a_proxy_that_was_failing_as_the_crawl_ended_is_watched():
 
 
 def test_metrics_name_few_sites_and_a_port_in_use_is_an_error(crawl, monkeypatch):
-    monkeypatch.setattr(metrics, "reactor_caller", lambda: lambda function: function())
+    monkeypatch.setattr(metrics_port, "reactor_caller", lambda: lambda function: function())
+    crawl.crawler.spidercls = SimpleNamespace(name="shop")
     parts = (crawl.crawler, crawl.driver, crawl.telemetry.ledger)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = taken.getsockname()
