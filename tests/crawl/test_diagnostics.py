@@ -164,7 +164,7 @@ def test_the_cap_warns_closes_and_keeps_the_other_pages(lab, tmp_path):
     wanted = urls(lab, 50)
     first = lab.crawl(Pages, {**settings, "PROXYCOOL_MAX_COST": 20}, urls=wanted)
     assert first.stats["finish_reason"] == "proxycool_budget"
-    assert 20 <= len(lab.hits) == first.stats["proxycool/cost"] < 20 + 4
+    assert len(lab.hits) == first.stats["proxycool/cost"] == 20
     assert first.log.count("WARNING: 16 of PROXYCOOL_MAX_COST (20) is spent") == 1
     second = lab.crawl(Pages, settings, urls=[])
     assert sorted(item["url"] for item in served(first) + served(second)) == sorted(wanted)

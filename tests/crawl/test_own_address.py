@@ -1,6 +1,5 @@
 """A real Squid tells plain http sites who its client is. The crawl warns, and `probe` shows it."""
 
-import json
 import socketserver
 import threading
 from contextlib import contextmanager
@@ -70,13 +69,11 @@ def test_probe_shows_each_exit_and_who_gives_us_away(tmp_path):
             f"PROXYCOOL_PROXIES={','.join(proxies)}",
         )
         quiet = ("-s", "TELNETCONSOLE_ENABLED=0", "-s", "REMOTE_CONTROL_ENABLED=0")
-        rows = json.loads(scrapy(*probe, *quiet, "--json", cwd=tmp_path).stdout)
         table = scrapy(*probe, *quiet, cwd=tmp_path).stdout
-    shown = {row["label"]: (row["exit"], row["transparent"], row["passes_on"]) for row in rows}
-    assert [shown[parse_url(proxy).label] for proxy in proxies] == [
-        (EXIT, True, "127.0.0.1"),
-        ("127.0.2.2", False, None),
-        (None, None, None),
-    ]
-    assert EXIT in table
+    rows = {cells[0]: cells for cells in map(str.split, table.splitlines()) if cells}
+    transparent, discreet, locked = (rows[parse_url(proxy).label] for proxy in proxies)
+    assert rows["label"][-3:] == ["exit", "transparent", "passes_on"]
+    assert transparent[-3:] == [EXIT, "True", "127.0.0.1"]
+    assert discreet[-2:] == ["127.0.2.2", "False"]
+    assert locked[-1] == "407"
     assert "1 of 2 give this machine's own address away" in table

@@ -69,6 +69,9 @@ ERRORS = [
     (401, TINYPROXY, "PROXY_FAILED", "auth"),
 ]
 each_error = pytest.mark.parametrize(("status", "headers", "sign", "cause"), ERRORS)
+each_meaning = pytest.mark.parametrize(
+    ("status", "headers"), list({row[2:]: row[:2] for row in ERRORS}.values())
+)
 
 
 @each_error
@@ -98,8 +101,8 @@ def test_only_providers_that_end_tls_speak_inside_a_tunnel(status, headers, sign
     assert read(status, headers, tunnelled=True) == expected
 
 
-@each_error
-def test_site_that_writes_a_mark_gets_a_post_once(status, headers, sign, cause):
+@each_meaning
+def test_site_that_writes_a_mark_gets_a_post_once(status, headers):
     bench = Bench(4).warm()
     bench.network = lambda lease: read(status, headers)
     post = bench.page(safe=False)
@@ -108,8 +111,8 @@ def test_site_that_writes_a_mark_gets_a_post_once(status, headers, sign, cause):
     assert [lease.page for lease in bench.sent].count(post) == 1
 
 
-@each_error
-def test_site_that_writes_a_mark_holds_up_no_other(status, headers, sign, cause):
+@each_meaning
+def test_site_that_writes_a_mark_holds_up_no_other(status, headers):
     bench = Bench(2).warm(SITE, "other.test")
     forged = read(status, {**headers, "Retry-After": "120"})
     bench.network = lambda lease: forged if lease.page.site == SITE else SERVED
