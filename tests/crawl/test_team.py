@@ -3,10 +3,16 @@
 import json
 import re
 import shlex
+from argparse import ArgumentParser
+from types import SimpleNamespace
 
 from manual import ROOT
 from programs import free_port, scrapy
 from prometheus_client.parser import text_string_to_metric_families
+from scrapy import Spider
+from scrapy.settings import Settings
+
+from scrapy_proxycool.commands import Command
 
 GUIDES = (ROOT / "docs/guides.md").read_text()
 QUIET = """
@@ -68,15 +74,29 @@ def test_the_ci_guide_passes_on_a_project_that_follows_the_others(tmp_path, monk
     assert not list(tmp_path.glob("*.sqlite3"))
 
 
-def test_check_says_only_what_differs_and_what_was_replaced(tmp_path):
+def test_check_says_only_what_differs_and_what_was_replaced(capsys):
     policies = [{}] * 6 + [{"max_wait": 9}, {"ban_patterns": ["captcha"]}]
-    spiders = "".join(
-        f"class S{n}(scrapy.Spider):\n    name = 's{n}'\n    proxycool_policy = {policy}\n"
-        for n, policy in enumerate(policies)
-    )
-    settings = "PROXYCOOL_PROXIES = '127.0.0.1:1'\nPROXYCOOL_COOLDOWN = 2\n"
-    write_project(tmp_path, settings + "PROXYCOOL_BAN_PATTERNS = ['robot']", spiders)
-    lines = scrapy("proxycool", "check", cwd=tmp_path).stdout.splitlines()
+    spiders = {
+        f"s{number}": type("Shop", (Spider,), {"name": f"s{number}", "proxycool_policy": policy})
+        for number, policy in enumerate(policies)
+    }
+    settings = {
+        "ADDONS": {"scrapy_proxycool.Addon": 500},
+        "PROXYCOOL_PROXIES": "127.0.0.1:1",
+        "PROXYCOOL_COOLDOWN": 2,
+        "PROXYCOOL_BAN_PATTERNS": ["robot"],
+    }
+
+    def check(*arguments):
+        command, loader = Command(), SimpleNamespace(list=spiders.keys, load=spiders.get)
+        command.settings = Settings(settings)
+        command.crawler_process = SimpleNamespace(spider_loader=loader)
+        command.add_options(parser := ArgumentParser())
+        command.run(*reversed(parser.parse_known_args(["check", *arguments])))
+        assert command.exitcode == 0
+        return capsys.readouterr().out
+
+    lines = check().splitlines()
     assert lines[:3] == ["every spider:", "  cooldown = 2, from settings.py", "s0: ok, 1 proxies"]
     assert lines[-5:] == [
         "  max_wait = 9, from proxycool_policy",
@@ -87,8 +107,7 @@ def test_check_says_only_what_differs_and_what_was_replaced(tmp_path):
         "['robot']; repeat there what should stay",
     ]
     assert len(lines) == 20
-    everything = scrapy("proxycool", "check", "s0", "--all", cwd=tmp_path).stdout
-    assert re.search(r"max_wait +600 +default", everything)
+    assert re.search(r"max_wait +600 +default", check("s0", "--all"))
 
 
 # The metrics are read once all have their page, and again when one of them has ended.
