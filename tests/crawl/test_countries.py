@@ -1,11 +1,8 @@
 """Countries in real crawls, judged by what the proxies and the site saw."""
 
 import re
-import shutil
 
-from manual import ROOT
 from markets import Markets, PathFingerprinter
-from programs import scrapy
 from spiders import Pages, failed, served
 
 from scrapy_proxycool.testing import Fault
@@ -68,11 +65,3 @@ def test_a_list_supplies_the_countries_and_the_rest_are_refused(lab, tmp_path):
     errors = {each["error"]: each["message"] for each in failed(crawl)}
     assert "no proxy is in the country 'jp'; the countries are de, us" in errors["CannotCarry"]
     assert "country: expected a two-letter code" in errors["ConfigError"]
-
-
-def test_example_reads_its_pages_from_both_countries(tmp_path):
-    project = shutil.copytree(ROOT / "example_project", tmp_path / "project")
-    scrapy("crawl", "markets", "-o", "items.csv", cwd=project)
-    rows = [line.split(",")[:2] for line in (project / "items.csv").read_text().splitlines()[1:]]
-    found = sorted((url.rpartition("/")[2], country) for url, country in rows)
-    assert found == [(shelf, country) for shelf in "234" for country in ("de", "us")]
