@@ -16,6 +16,7 @@ from .doors.install import wrap_components
 from .doors.settings import component_classes
 from .items import ProvenanceMiddleware
 from .middleware import ProxyCoolMiddleware
+from .sessions import SessionInheritance, SessionJars
 
 COOKIES_PRIORITY = 700  # in Scrapy's defaults
 
@@ -36,6 +37,7 @@ class Addon:
             if is_enabled(settings):
                 wrap_components(settings)
                 _add_countries(settings)
+                _add_sessions(settings)
         if settings.get("PROXYCOOL_ITEM_FIELD"):
             # Near the engine, so that it also sees the items that other middlewares add.
             settings.setdefault_in_component_priority_dict(
@@ -49,6 +51,13 @@ def _add_countries(settings: BaseSettings) -> None:
     add("DOWNLOADER_MIDDLEWARES", CountryJars, _cookies_priority(settings) - 1)
     # Near the spider, so that middlewares that take fingerprints see the country.
     add("SPIDER_MIDDLEWARES", CountryInheritance, 950)
+
+
+def _add_sessions(settings: BaseSettings) -> None:
+    add = settings.setdefault_in_component_priority_dict
+    # Before the countries' jars, since a session's jar wins.
+    add("DOWNLOADER_MIDDLEWARES", SessionJars, _cookies_priority(settings) - 2)
+    add("SPIDER_MIDDLEWARES", SessionInheritance, 940)
 
 
 def _cookies_priority(settings: BaseSettings) -> int:

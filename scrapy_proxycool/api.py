@@ -51,10 +51,8 @@ def enable(crawler: Crawler, label: str) -> None:
 
 
 def release_session(crawler: Crawler, key: Hashable) -> None:
-    """End a session, so that its endpoint is free and its key starts afresh."""
-    driver = middleware_of(crawler).runtime.driver
-    driver.pool.end_session(key)
-    driver.settle()
+    """End a session. Its endpoint is free, its cookies are gone and its key starts afresh."""
+    middleware_of(crawler).runtime.lives.release(key)
 
 
 def report_block(

@@ -42,6 +42,7 @@ class ProxyCoolMiddleware:
         self.runtime = runtime = Runtime(crawler, type(self), clock)
         self._driver, self._retries, self._robots = runtime.driver, runtime.retries, runtime.robots
         self._pages, self._keeping = runtime.departures.pages, runtime.keeping
+        self._sessions = runtime.sessions
         self._sent_home: WeakSet[Request] = WeakSet()
 
     @classmethod
@@ -66,6 +67,9 @@ class ProxyCoolMiddleware:
         if (page := runtime.reader.read(request)) is None:
             self._pages.pop(request, None)
             return None
+        self._sessions.attach(request, page)
+        if page.life and page.life.renews and page.life.is_over:
+            return self._start_over(request, page)
         if self._robots.is_unvetted(request):
             return self._defer(request, page)
         if why := await self._refusal(request, page):
@@ -97,14 +101,20 @@ class ProxyCoolMiddleware:
         if page is None or page.reading is None:
             self._never_sent(request)
             take_record(request)  # a copied one would pass for provenance
+            self._sessions.left(request)
         else:
             await self._await_verdict(request, page)
+            self._sessions.judge(request, page)
             if page.verdict is Verdict.SUBSTITUTE:
                 response = page.substituted(request)
             # The page stays on file unless it goes on, in case the callback reports a block.
-            if retry := self._retries.after(request, page, response):
-                del self._pages[request]
-                return retry
+            try:
+                if retry := self._retries.after(request, page, response):
+                    del self._pages[request]
+                    return retry
+                self._sessions.answered(request, page)
+            finally:
+                self._sessions.left(request)
         self._robots.ended(request)
         return response
 
@@ -112,6 +122,7 @@ class ProxyCoolMiddleware:
         self, request: Request, exception: Exception, spider: Spider | None = None
     ) -> Request | None:
         self._keeping.unfinished.moved_on(request)
+        self._sessions.left(request)
         page = self._pages.get(request)
         if page is None or page.reading is None:
             self._keeping.lost.raised(request, exception)
@@ -120,6 +131,7 @@ class ProxyCoolMiddleware:
             return self._defer(request, page) if page and withdrawn else None
         del self._pages[request]
         await self._await_verdict(request, page)
+        self._sessions.judge(request, page)
         if (retry := self._retries.after(request, page, None)) is None:
             self._keeping.lost.raised(request, exception)
             self._robots.ended(request)
@@ -129,11 +141,12 @@ class ProxyCoolMiddleware:
         assert response.request
         request = response.request
         if (page := self._pages.pop(request, None)) and page.lease:
-            self._driver.pool.report_block(page.lease, outcome, self._driver.now())
-            self._driver.settle()
+            if not self._sessions.reported(request, page, outcome):
+                self._driver.pool.report_block(page.lease, outcome, self._driver.now())
+                self._driver.settle()
+                page.is_unjudged = True
             self.runtime.telemetry.blocked(page.lease, outcome, response.status)
             page.response, page.verdict = response, Verdict.RETRY
-            page.is_unjudged = True
             is_traced_back = page.url != request.url
             retry = self._retries.restart(request, page) if is_traced_back else request
             retry = self._retries.resend(retry, page)
@@ -170,7 +183,17 @@ class ProxyCoolMiddleware:
             if unpark:
                 unpark()
 
+    def _start_over(self, request: Request, page: CrawlPage) -> Request:
+        """The life of its session has ended."""
+        if isinstance(first := self._sessions.rewind(request, page), GiveUp):
+            raise self._retries.give_up(request, page, first)
+        if first is not request:
+            self._sessions.left(request)
+            request = self._retries.restart(request, page)
+        return self._defer(request, page)
+
     def _defer(self, request: Request, page: CrawlPage) -> Request:
+        self._sessions.left(request)
         if not self._driver.closing:
             return self._retries.defer(request, page)
         if page.is_robots:

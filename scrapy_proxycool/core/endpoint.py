@@ -159,6 +159,11 @@ class Endpoint:
         )
 
 
+def place_of(tags: frozenset[str], country: str) -> frozenset[str]:
+    """A session's key has an exit for each of these."""
+    return tags | {f"{COUNTRY}={country}"} if country else tags
+
+
 class Kind(NamedTuple):
     """Which endpoints could carry a page."""
 
@@ -166,6 +171,10 @@ class Kind(NamedTuple):
     carries: Callable[[Endpoint], bool]  # its download handler's say
     country: str = ""  # that it must leave from
     spare_country: str = ""  # if any will do, one for a {country} that has no default
+
+    @property
+    def place(self) -> frozenset[str]:
+        return place_of(self.tags, self.country)
 
     def matches(self, endpoint: Endpoint) -> bool:
         if not (self.tags <= endpoint.tags and self.carries(endpoint)):

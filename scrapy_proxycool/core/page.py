@@ -44,6 +44,7 @@ class Page:
     renders: bool = False
     replica: object = None  # what the caller needs to copy the request, where that is harmless
     has_cookies: bool = False  # which a copy would lack
+    blames_session: bool = False  # a refusal would mean that its login is gone, and not its exit
     # Its account.
     earlier: list[Attempt] = field(default_factory=list)  # in another process, or an earlier run
     doubts: list[Doubt] = field(default_factory=list)
@@ -209,6 +210,11 @@ class Lease:
         """Whether its retry would have to go the same way."""
         session = self.session
         return session is not None and session.settled and session.id == self.session_id
+
+    @property
+    def keeps_session(self) -> bool:
+        """Whether its session can go on from the same exit."""
+        return bool(self.session and self.session.id == self.session_id) and not self.is_stale
 
     def is_current(self, breaker: Breaker) -> bool:
         # A route that had no record when the lease was issued was in its first generation.

@@ -42,6 +42,9 @@ class Policy:
     session_failover: str = "move"
     session_cookiejar: bool = False
     session_exclusive: bool = False
+    session_pool: int = 0
+    session_max_pages: int = 0
+    session_max_age: float = 0.0
     control_requests: bool = True
     route_delay: float = 0.0
     route_concurrency: int = 0
@@ -105,6 +108,9 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "session_failover": values.one_of("move", "wait", "fail"),
     "session_cookiejar": values.flag,
     "session_exclusive": values.flag,
+    "session_pool": values.limit,
+    "session_max_pages": values.limit,
+    "session_max_age": values.number,
     "control_requests": values.flag,
     "route_delay": values.number,
     "route_concurrency": values.limit,

@@ -7,6 +7,7 @@ follows up what has become possible and returns the events. It is due again at `
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from functools import partial
 from random import Random
 
@@ -14,7 +15,7 @@ from . import account
 from .choice.spending import Spending
 from .controls import Need
 from .endpoint import Endpoint, Kind
-from .events import EndpointStatus, GiveUp, PoolEvent, SiteStatus, Snapshot, Verdict
+from .events import EndpointStatus, GiveUp, PoolEvent, Reason, SiteStatus, Snapshot, Verdict
 from .inquiries import Inquiries
 from .outcome import ANSWERED, Answer, Outcome, Quota, Sign
 from .pace.sharing import Limit, Rule, Sharing
@@ -22,7 +23,7 @@ from .page import Doubt, Lease, Page, Purpose
 from .policy import Policy
 from .records import Breaker, Proxy, Site
 from .results import Results
-from .sessions import SavedSession
+from .sessions import MAX_SESSIONS, SavedSession
 from .settling import Settling
 from .states import Event, Key, State, Transition
 from .status import site_statuses
@@ -35,6 +36,7 @@ SCOUT_SHARE = 1 / 5  # of trial_timeout
 
 __all__ = [
     "FIRST_REVIEW",
+    "MAX_SESSIONS",
     "Kind",
     "Lease",
     "Limit",
@@ -171,9 +173,16 @@ class Pool:
             self._settling.control_ended(lease, doubt, now)
         elif lease.page.purpose is not Purpose.WORK:
             self._copy_ended(lease, doubt, now)
+        elif doubt and lease.page.blames_session and not is_final and self._shuts_out(doubt):
+            lease.page.earlier.append(
+                replace(doubt.attempt, charged=False)
+            )  # and it is no evidence
+            verdict = GiveUp(Reason.SESSION_LOST, "the session was refused")
         elif doubt:
             self._results.doubted(doubt, now)
-            verdict = verdict if is_final else self._inquiries.open(doubt, now)
+            if not is_final:
+                loss = self._admission.sessions.loss(lease.session)
+                verdict = loss or self._inquiries.open(doubt, now)
         elif answer and answer.target is not None:
             lease.page.redirects.append(lease)
         else:
@@ -182,6 +191,13 @@ class Pool:
         for each in (*lease.page.redirects, lease):
             self._settling.follow_up(each.site, now)
         return verdict
+
+    def _shuts_out(self, doubt: Doubt) -> bool:
+        """Whether it is a block page, or a demand to log in."""
+        if not doubt.is_answer:
+            return doubt.outcome.sign is Sign.REFUSED
+        is_unauthorised = doubt.lease.answer is not None and doubt.lease.answer.status == 401
+        return is_unauthorised or self._dispatch.evidence.is_damning(doubt)
 
     def _copy_ended(self, lease: Lease, doubt: Doubt | None, now: float) -> None:
         page, controls = lease.page, self._dispatch.controls
@@ -219,8 +235,8 @@ class Pool:
         is_spent = page.charged >= page.policy.max_attempts
         return account.obstacle(page) or (account.exhausted(page) if is_spent else None)
 
-    def end_session(self, key: Hashable) -> None:
-        self._admission.sessions.end(key)
+    def end_session(self, key: Hashable, place: frozenset[str] | None = None) -> None:
+        self._admission.sessions.end(key, place)
         self._dispatch.room.stir_all()
 
     def close(self, now: float) -> None:

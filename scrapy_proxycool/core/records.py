@@ -264,4 +264,5 @@ class Session:
     stall: Stall = field(default_factory=Stall)
     in_flight: int = 0
     awaits_exit: bool = False
+    bad_gateways: int = 0  # in a row, which may be the site's or its exit's
     is_foreign: bool = False  # it stands for a session of another process

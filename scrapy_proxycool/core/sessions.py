@@ -11,6 +11,7 @@ from random import Random
 from typing import NamedTuple
 
 from .breakers import Breakers
+from .events import GiveUp, Reason
 from .outcome import ERROR_STATUSES, Outcome, Sign
 from .page import Lease, Page
 from .records import Breaker, Proxy, Session, Site
@@ -19,6 +20,7 @@ from .timers import Timers
 
 MAX_SESSIONS = 100_000
 IDLE_SECONDS = 300.0  # after which a session no longer keeps others off its endpoint
+DEAD_EXIT_ANSWERS = 2  # of 502 or 504 in a row
 
 
 class SavedSession(NamedTuple):
@@ -59,14 +61,18 @@ class Sessions:
         self._by_key.move_to_end(page.session)
         if len(self._by_key) > MAX_SESSIONS:
             self.end(next(iter(self._by_key)))
-        if page.kind.tags not in by_tags:
-            by_tags[page.kind.tags] = Session()
-        return by_tags[page.kind.tags]
+        if (place := page.kind.place) not in by_tags:
+            by_tags[place] = Session()
+        return by_tags[place]
 
-    def end(self, key: Hashable) -> None:
-        for session in (self._by_key.pop(key, None) or self._take_resumed(key)).values():
-            self._disown(session)
+    def end(self, key: Hashable, place: frozenset[str] | None = None) -> None:
+        """Without a place, it ends in all of them."""
+        by_tags = self._by_key.pop(key, None) or self._take_resumed(key)
+        for each in [each for each in by_tags if place in (None, each)]:
+            self._disown(session := by_tags.pop(each))
             session.id = ""  # so that none of its queued leases leaves for a freed endpoint
+        if by_tags:
+            self._by_key[key] = by_tags
 
     def note_wait(self, page: Page, *, for_an_exit: bool) -> None:
         self.of(page).awaits_exit = for_an_exit
@@ -111,6 +117,7 @@ class Sessions:
                 session.moved_from = session.proxy.label
             self._disown(session)
             session.proxy, session.id, session.settled = proxy, self.new_id(), False
+            session.bad_gateways = 0
         # Behind a placeholder, each session has an exit of its own anyway.
         if lease.page.policy.session_exclusive and not proxy.endpoint.has_placeholder:
             self._own(session, site)
@@ -133,6 +140,7 @@ class Sessions:
         if session.id == lease.session_id:
             is_first = not session.settled or session.settled_by == lease.serial
             session.settled, session.settled_by = True, lease.serial if is_first else 0
+            session.bad_gateways = 0
 
     def retract(self, session: Session, lease: Lease) -> None:
         """What it was served has proved to be a block, which is no reason to stay."""
@@ -141,14 +149,26 @@ class Sessions:
 
     def failed(self, session: Session, lease: Lease, outcome: Outcome) -> None:
         """Until it is settled it moves freely. Behind a gateway it moves by taking a new id."""
-        endpoint = lease.endpoint
-        if session.id != lease.session_id or outcome.sign in (*ERROR_STATUSES, Sign.PROXY_BUSY):
+        if session.id != lease.session_id:
             return
+        session.bad_gateways += _may_be_dead_exit(lease)
+        is_harmless = outcome.sign in (*ERROR_STATUSES, Sign.PROXY_BUSY)
+        if is_harmless and session.bad_gateways < DEAD_EXIT_ANSWERS:
+            return
+        failover, is_sticky = lease.page.policy.session_failover, _is_sticky(lease)
         if not session.settled:
             self._disown(session)
             session.proxy, session.id = None, ""
-        elif endpoint.rotating and endpoint.has_placeholder:
-            session.id = "" if lease.page.policy.session_failover == "move" else session.id
+        elif failover == "move" and is_sticky:
+            session.id = ""
+        elif failover == "fail" and (is_sticky or _is_turned_away(session, lease, outcome)):
+            session.lost = session.lost or f"its exit at {lease.proxy.label} met {outcome.evidence}"
+            self._disown(session)
+
+    def loss(self, session: Session | None) -> GiveUp | None:
+        if session is None or not session.lost:
+            return None
+        return GiveUp(Reason.SESSION_LOST, f"the session cannot go on, since {session.lost}")
 
     def _expire(self, session: Session, now: float) -> None:
         # Sessions that wait for each other's endpoints must not keep their own for ever.
@@ -226,3 +246,22 @@ class Sessions:
             site = session.sites.pop()
             del site.owners[session.proxy.address]
             self._on_free(site)
+
+
+def _is_sticky(lease: Lease) -> bool:
+    """Whether it went through one of a gateway's exits, which no breaker watches."""
+    return lease.endpoint.rotating and lease.endpoint.has_placeholder
+
+
+def _may_be_dead_exit(lease: Lease) -> bool:
+    """Without a tunnel, a gateway's own error looks like the site's."""
+    is_bad_gateway = lease.answer is not None and lease.answer.status in (502, 504)
+    return is_bad_gateway and _is_sticky(lease) and lease.url.startswith("http:")
+
+
+def _is_turned_away(session: Session, lease: Lease, outcome: Outcome) -> bool:
+    """Whether a session that had been served was redirected to a block page or a login page."""
+    is_false_redirect = lease.answer and lease.answer.target
+    origin = lease if is_false_redirect else lease.page.redirected_by
+    is_refused = is_false_redirect or outcome.sign is Sign.REFUSED
+    return bool(origin and is_refused and origin.serial != session.settled_by)

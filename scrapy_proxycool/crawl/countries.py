@@ -16,6 +16,7 @@ from ..compat.engine import engine_of
 from ..core import values
 from ..core.values import ConfigError
 from ..doors.settings import component_classes
+from .life import is_lent
 from .record import KEY
 from .robots import robots_netloc
 
@@ -31,9 +32,9 @@ def country_of(request: Request) -> str:
 
 
 def own_jar(request: Request) -> Hashable | None:
-    """The request's `cookiejar`, unless that is only a country's."""
+    """The request's `cookiejar`, unless that is only a country's or a session's."""
     jar: Hashable | None = request.meta.get("cookiejar")
-    return None if is_countrys_jar(jar) else jar
+    return None if is_countrys_jar(jar) or is_lent(jar) else jar
 
 
 def is_countrys_jar(jar: object) -> bool:

@@ -30,8 +30,10 @@ from .bodies import shortened
 from .checking import CheckDeadline
 from .download import Transport, download_timeout
 from .driver import Driver
+from .marked_cookies import MarkedCookies
 from .record import CrawlPage
 from .replicas import Replica
+from .session_pages import SessionPages, browser_life
 from .store_sync import StoreSync
 from .telemetry import Telemetry
 from .watchdog import INTERRUPTED, Download
@@ -52,10 +54,12 @@ class Departures:
         telemetry: Telemetry,
         sync: StoreSync | None,
         check: CheckDeadline | None,
+        sessions: SessionPages,
     ) -> None:
         self._crawler, self._driver, self._pool = crawler, driver, driver.pool
         self._handlers, self._transport, self._telemetry = handlers, transport, telemetry
         self._answers, self._sync, self._check = answers, sync, check
+        self._sessions, self._marked_cookies = sessions, MarkedCookies()
         self.pages: WeakKeyDictionary[Request, CrawlPage] = WeakKeyDictionary()
         self._controls: dict[Request, Lease] = {}
         driver.queued = self._queued
@@ -78,7 +82,12 @@ class Departures:
         lease = page.lease = self._depart(page.lease, timeout)
         if self._sync and not await self._sync.claim(lease):
             raise LeaseWithdrawn
+        if not self._sessions.may_leave(page, lease):
+            if self._sync:
+                self._sync.ended(lease)
+            raise LeaseWithdrawn
         download = Download(request, lease, page.handler, self._review, self._driver.now)
+        download.transfer.life = browser_life(page)
         if self._driver.closing and lease.trial and download.can_be_put_off:
             raise LeaseWithdrawn
         if lease.moved_from:
@@ -92,7 +101,7 @@ class Departures:
         page.address = download.transfer.endpoint.address
         if reading.outcome is INTERRUPTED:
             raise LeaseWithdrawn
-        page.reading = reading
+        page.reading, page.blames_session = reading, self._sessions.is_to_blame(request, page)
         page.verdict = self._report(download, result, reading)
         if page.verdict is Verdict.DELIVER:
             self._driver.follow_up()
@@ -162,6 +171,7 @@ class Departures:
         )
         if response is not None and response.status == 200 and verdict is not Verdict.DELIVER:
             lease.sample = excerpt(response)
+        self._marked_cookies.note(lease, outcome)
         self._telemetry.attempted(lease, outcome, verdict, response.status if response else 0)
         return verdict
 

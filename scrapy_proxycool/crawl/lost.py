@@ -18,23 +18,17 @@ from ..core.values import ConfigError
 from ..errors import ERRORS, ProxyCoolError
 from ..handlers.base import SAFE_METHODS
 from ..stores.lost import LostPage, lost_shelf
+from .life import is_set_up
 from .lost_keys import REQUEUED, callback_name, fresh, keys_of, take_mark
 from .meta import site_of
 from .packing import CannotPack, Packer
-from .record import KEY, CrawlPage
+from .record import CrawlPage, is_for_the_pool
 from .robots import robots_netloc
 from .shelves import Shelves
 
 LAST_ATTEMPTS = 20
 _REASONS: dict[type, Reason] = {error: reason for reason, error in ERRORS.items()}
 _LOGIN = re.compile(r"(?<=://)[^/?#]*@")
-
-
-def is_for_the_pool(request: Request) -> bool:
-    meta = request.meta
-    has_own_proxy = "proxy" in meta and KEY not in meta and not meta.get("_scheme_proxy")
-    is_web = request.url.startswith(("http:", "https:"))
-    return is_web and not has_own_proxy and meta.get("proxycool") is not False
 
 
 def shown_url(request: Request) -> str:
@@ -116,7 +110,7 @@ class LostPages:
         *,
         is_answered: bool = False,
     ) -> None:
-        if robots_netloc(request):  # the pages that needed it are recorded
+        if robots_netloc(request) or is_set_up(request):  # the pages that needed it are recorded
             return
         mark = take_mark(request)
         if page and page.first:

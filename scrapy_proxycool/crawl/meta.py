@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -13,13 +13,15 @@ from scrapy.utils.httpobj import urlparse_cached
 from ..compat.environment import take_environment_proxy
 from ..config import Config
 from ..core import values
+from ..core.endpoint import place_of
 from ..core.policy import Policy, narrowed, read_fields
 from ..core.pool import Kind
 from ..core.values import ConfigError, check_names, located
 from ..errors import CannotCarry
 from ..handlers.base import OPT_OUT, SAFE_METHODS, Handler
-from .countries import Countries, own_jar
-from .record import KEY, CrawlPage, Records, take_record
+from .countries import Countries, country_of, own_jar
+from .life import MARK
+from .record import KEY, CrawlPage, Records, is_for_the_pool, take_record
 from .replicas import Replicas
 from .robots import robots_netloc
 
@@ -32,6 +34,23 @@ _LOCAL_SCHEMES = ("data", "file")
 
 def site_of(request: Request) -> str:
     return (urlparse_cached(request).hostname or "").rstrip(".")
+
+
+class Claim(NamedTuple):
+    """What a request asks of sessions."""
+
+    site: str
+    policy: Policy
+    session: Hashable | None  # None: one of its site's pool, if there is one
+    country: str
+
+    @property
+    def place(self) -> frozenset[str]:
+        return place_of(self.policy.tags, self.country)
+
+    @property
+    def needs_session(self) -> bool:
+        return self.session is not None or self.policy.session_pool > 0
 
 
 class PageReader:
@@ -49,17 +68,7 @@ class PageReader:
         if (handler := self._handler(request)) is None:
             return None
         site = site_of(request)
-        policy = self._config.policies.for_site(site)
-        if meta.get("max_retry_times") is not None:
-            policy = narrowed(policy, {"max_attempts": int(meta["max_retry_times"]) + 1})
-        session = None
-        if (options := meta.get("proxycool")) is not None and options is not True:
-            policy, session = _with_options(policy, options)
-        if session is None:
-            session = handler.session_of(request)
-        if session is None and policy.session_cookiejar:
-            session = own_jar(request)
-
+        policy, session = self._terms(request, site, handler)
         kind = Kind(policy.tags, handler.carries, *self._countries.of(request))
         if record and (page := self._records.recall(record)):
             page.site, page.url, page.policy, page.kind = site, request.url, policy, kind
@@ -79,6 +88,36 @@ class PageReader:
         page.replica = self._replicas.of(request) if may_copy else None
         page.has_cookies = b"Cookie" in dict.keys(request.headers)
         return page
+
+    def _terms(
+        self, request: Request, site: str, handler: Handler
+    ) -> tuple[Policy, Hashable | None]:
+        """The request's policy, and the session that it names."""
+        meta, policy = request.meta, self._config.policies.for_site(site)
+        if meta.get("max_retry_times") is not None:
+            policy = narrowed(policy, {"max_attempts": int(meta["max_retry_times"]) + 1})
+        session = None
+        if (options := meta.get("proxycool")) is not None and options is not True:
+            policy, session = _with_options(policy, options)
+        if session is None:
+            session = handler.session_of(request)
+        if session is None and policy.session_cookiejar:
+            session = own_jar(request)
+        return policy, session
+
+    def claim(self, request: Request) -> Claim | None:
+        """None if it can have no session. Unlike `read`, this leaves the request as it is."""
+        meta, site = request.meta, site_of(request)
+        policy = self._config.policies.for_site(site)
+        may_name_one = "proxycool" in meta or "playwright" in meta or MARK in meta
+        if not (may_name_one or policy.session_pool or policy.session_cookiejar):
+            return None
+        if not is_for_the_pool(request) or robots_netloc(request):  # a set-up waits for robots.txt
+            return None
+        handler = self._config.handlers.for_request(request, urlparse_cached(request).scheme)
+        if handler is None or handler.opts_out(request):
+            return None
+        return Claim(site, *self._terms(request, site, handler), country_of(request))
 
     def _retry_limit(self, request: Request) -> int:
         limit = request.meta.get("max_retry_times")

@@ -24,6 +24,7 @@ _COUNTERS: dict[str, tuple[str, list[str]]] = {
     "false_pages": ("Answers with a good status that were found false", []),
     "waited_seconds": ("Time spent waiting, summed over requests", []),
     "sessions_moved": ("Moves of a session to another proxy", []),
+    "sessions_started": ("Sessions that began, or began afresh", []),
     "reload_errors": ("Sources that could not be read again", []),
     "failures": ("Failed downloads", ["cause"]),
     "gave_up": ("Requests given up", ["reason"]),

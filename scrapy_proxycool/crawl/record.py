@@ -23,6 +23,7 @@ from ..core.states import Cause, Phase
 from ..doors import guard
 from ..handlers.base import Handler
 from .bodies import shortened
+from .life import Life
 
 KEY = "_proxycool"
 MAX_KEPT = 2000
@@ -48,6 +49,7 @@ class CrawlPage(Page):
     origin: Request | None = None  # as it was before a redirect that may lead to a block page
     first: Request | None = None  # as it was before any redirect
     refused_at: frozenset[str] = frozenset()  # URLs to which it was redirected, and then refused
+    life: Life | None = None  # of its session
     is_plain: bool = False  # the spider expects the same answer each time
     is_unjudged: bool = False  # the pool has yet to say whether it may go again
     # The rest is about the present attempt.
@@ -75,6 +77,19 @@ class CrawlPage(Page):
 
 def _hops(request: Request) -> int:
     return int(request.meta.get("retry_times", 0) + request.meta.get("redirect_times", 0))
+
+
+def is_for_the_pool(request: Request) -> bool:
+    meta = request.meta
+    has_own_proxy = "proxy" in meta and KEY not in meta and not meta.get("_scheme_proxy")
+    is_web = request.url.startswith(("http:", "https:"))
+    return is_web and not has_own_proxy and meta.get("proxycool") is not False
+
+
+def is_successor(request: Request) -> bool:
+    """Whether it is a retry or a redirect, and not a new request with another's meta."""
+    record = request.meta.get(KEY)
+    return record is not None and ("resume" in record or _hops(request) > record["hops"])
 
 
 def take_record(request: Request) -> dict[str, Any] | None:

@@ -9,6 +9,8 @@ from scrapy.crawler import Crawler
 from scrapy.utils.datatypes import LocalCache
 
 from ..compat.engine import engine_of
+from ..handlers.base import SAFE_METHODS
+from .life import is_set_up, mark_of
 from .record import KEY, CrawlPage
 
 REMEMBERED = 2000
@@ -18,11 +20,15 @@ class BlockPages:
     """A redirect is no duplicate if its target has proved to be a block page.
 
     One refusal may pass. The proof is that the page then ends without that target being served.
+
+    A session that renews cannot wait for such proof, since it has to learn that its login is gone.
+    Its redirect is a duplicate only once this run has seen the target served.
     """
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._known: LocalCache[str, None] = LocalCache(REMEMBERED)
+        self._served: LocalCache[str, None] = LocalCache(REMEMBERED)  # to such sessions
         self._dropped: deque[Request] = deque(maxlen=REMEMBERED)
         crawler.signals.connect(self._note_dropped, signals.request_dropped)
 
@@ -30,6 +36,9 @@ class BlockPages:
         page.refused_at |= _targets(request)
 
     def served(self, page: CrawlPage, request: Request) -> None:
+        if page.life and page.life.renews and not is_set_up(request):
+            for url in {request.url, *_targets(request)}:
+                self._served[url] = None
         if self._known or page.refused_at:
             for url in (targets := _targets(request)):
                 self._known.pop(url, None)
@@ -48,7 +57,11 @@ class BlockPages:
     def _note_dropped(self, request: Request) -> None:
         if KEY not in request.meta or "redirect_urls" not in request.meta or request.dont_filter:
             return
+        mark = mark_of(request) if request.method in SAFE_METHODS else None
         if request.url in self._known:
+            self._follow(request)
+        elif mark and mark.renews and request.url not in self._served:
+            mark._replace(is_duplicate=True).put_on(request)
             self._follow(request)
         else:
             self._dropped.append(request)

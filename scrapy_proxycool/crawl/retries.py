@@ -14,6 +14,7 @@ from ..core.events import GiveUp, Reason, Verdict
 from ..core.outcome import BANS, ERROR_STATUSES, Sign
 from ..core.pool import Pool
 from ..errors import ERRORS, ProxyCoolError
+from .life import is_set_up, pass_mark
 from .lost import LostPages
 from .record import CrawlPage, Records
 from .redirects import BlockPages
@@ -67,6 +68,7 @@ class Retries:
         """The request as it was before any redirect that may have led to a block page."""
         self._block_pages.refused(page, request)
         if page.origin:
+            pass_mark(request, page.origin)
             request, page.origin = page.origin, None
             request.dont_filter = True  # or its redirect, if it is a true one, would be a duplicate
             page.address = request.meta.get("proxy") or DIRECT.label
@@ -144,7 +146,8 @@ class Retries:
             message += f"; latest in the pool: {transition}"
         response, page.response = page.response, None
         response = response and self._classifier.readable(request, response)
-        self._telemetry.gave_up(page, why)
+        if not is_set_up(request):  # whose failure is its session's to tell
+            self._telemetry.gave_up(page, why)
         self._block_pages.given_up(page)
         self._records.save(page, request)
         self._lost.gave_up(request, page, why.reason, message)

@@ -8,7 +8,13 @@ from contextlib import suppress
 
 from ..core.values import ConfigError
 
-NAMES = ("proxycool_policy", "proxycool_classify", "response_is_ban", "exception_is_ban")
+NAMES = (
+    "proxycool_policy",
+    "proxycool_classify",
+    "proxycool_session_start",
+    "response_is_ban",
+    "exception_is_ban",
+)
 LIKENESS = 0.85  # a slip of two or three letters
 
 

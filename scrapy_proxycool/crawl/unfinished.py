@@ -9,7 +9,7 @@ from weakref import WeakSet
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from .lost import is_for_the_pool
+from .record import is_for_the_pool
 
 
 class Unfinished:

@@ -31,6 +31,7 @@ from .download import Transport
 from .driver import Driver
 from .interrupts import interruptible
 from .keeping import Keeping
+from .lives import Lives
 from .meta import PageReader
 from .parking import Parking
 from .record import Records
@@ -38,6 +39,7 @@ from .reload import Reloader
 from .retries import Retries
 from .robots import RobotsGuard
 from .saved_sessions import SavedSessions
+from .session_pages import SessionPages
 from .spelling import check_spelling
 from .store_sync import StoreSync
 from .tally import Tally
@@ -82,6 +84,8 @@ class Runtime:
         records = Records(config.labels)
         self.reader = PageReader(crawler, config, records)
         self.parking = Parking(crawler, driver, self.reader, records, telemetry)
+        self.lives = Lives(crawler, config, driver, self.parking, telemetry)
+        self.sessions = SessionPages(self.lives, self.reader)
         self.keeping = Keeping(crawler, config, driver, self.classifier, self.sync)
         self.retries = Retries(
             crawler, pool, records, self.classifier, self.robots, telemetry, self.keeping.lost
@@ -90,7 +94,15 @@ class Runtime:
         transport = Transport(self._watchdog, self.classifier)
         answers = AnswerReader(crawler, self.classifier)
         self.departures = Departures(
-            crawler, driver, config.handlers, transport, answers, telemetry, self.sync, self.check
+            crawler,
+            driver,
+            config.handlers,
+            transport,
+            answers,
+            telemetry,
+            self.sync,
+            self.check,
+            self.sessions,
         )
         self._reloader: Reloader | None = None
 
@@ -165,6 +177,7 @@ class Runtime:
         if not self.driver.closing:
             self.driver.begin_closing()
             self._watchdog.begin_closing()
+            self.lives.close()
 
     async def _stop(self, reason: str) -> None:
         if self._reloader:

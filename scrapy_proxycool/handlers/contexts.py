@@ -1,7 +1,8 @@
 """The contexts of one browser: which one a page opens in, and when each is closed.
 
 A context has one proxy for life. It is shared by the requests with the same `Profile`, and closed
-only while it has no page. The cookies of a session outlive its context, and go into its next one.
+only while it has no page. The cookies of a session outlive its context, and go into its next
+one, for as long as the same life of the session lasts.
 """
 
 from __future__ import annotations
@@ -42,6 +43,7 @@ class Profile:
     session: Hashable | None = None
     variant: Hashable = None  # whatever else keeps two contexts apart
     single_use: bool = False
+    life: str | None = None  # of the session
 
     @classmethod
     def outside_pool(cls, name: str, arguments: dict[str, Any]) -> Profile:
@@ -52,7 +54,7 @@ class Profile:
         """Whose cookies the context keeps, if they matter to anyone."""
         if self.endpoint is None:
             return (self.name,)
-        return None if self.session is None else (self.name, self.session)
+        return None if self.session is None else (self.name, self.session, self.life)
 
 
 @dataclass(eq=False, repr=False)

@@ -178,7 +178,7 @@ class PlaywrightHandler(Handler):
         variant = repr(arguments) if name == UNNAMED else None
         if not endpoint.is_direct:
             arguments["proxy"] = self._proxy(endpoint)
-        return Profile(name, arguments, endpoint, session, variant, single_use)
+        return Profile(name, arguments, endpoint, session, variant, single_use, transfer.life)
 
     def _proxy(self, endpoint: Endpoint) -> dict[str, str]:
         # A browser always leaves it to a SOCKS5 proxy to resolve names.

@@ -22,6 +22,7 @@ class Transfer:
     new_connection: bool = False
     is_paced: bool = False  # by a stated limit
     session: Hashable | None = None
+    life: str | None = None  # of that session, whose cookies end with it
     # The rest is progress. Scrapy's signals supply it, or the adapter where a handler sends none.
     first_byte: float | None = None
     body_bytes: int = 0  # as they travelled, still compressed

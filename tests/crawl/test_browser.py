@@ -9,7 +9,7 @@ pytest.importorskip("scrapy_playwright")
 from browser_spiders import Steps, browser_settings
 from programs import Squid, Tinyproxy, closed_port
 from scrapy_playwright.page import PageMethod
-from spiders import QUICK, Pages
+from spiders import QUICK, Members, Pages
 
 from scrapy_proxycool.core.endpoint import parse_url
 from scrapy_proxycool.testing import Fault, Lab
@@ -157,3 +157,17 @@ def test_a_challenge_that_the_browser_passes_is_no_ban(lab):
         lab.url("/cloudflare?token"): 200,
         lab.url("/turned-away"): None,
     }, crawl.log
+
+
+def test_a_session_that_starts_afresh_logs_a_new_context_in(lab):
+    logins = [Fault.answer(200, b"in", headers={"Set-Cookie": f"login{n}=1"}) for n in (2, 1)]
+    lab.script = lambda hit: logins.pop() if hit.path == "/enter" else None
+    settings = {
+        **browser_settings(),
+        "PLAYWRIGHT_PROCESS_REQUEST_HEADERS": None,  # so that only the browser's cookies travel
+        "PROXYCOOL_SESSION_MAX_PAGES": 2,
+    }
+    wanted = [lab.url(f"/p{number}") for number in range(4)]
+    lab.crawl(Members, settings, urls=wanted, enter=lab.url("/enter"), meta={"playwright": True})
+    cookies = [hit.headers.get("cookie") for hit in lab.hits if hit.path.startswith("/p")]
+    assert cookies == ["login1=1"] * 2 + ["login2=1"] * 2

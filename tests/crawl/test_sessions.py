@@ -1,10 +1,13 @@
 """Sessions in a real crawl. tests/unit/test_session_lifetime.py has the finer points."""
 
 import shutil
+from collections import Counter
 from pathlib import Path
 
 from programs import scrapy
-from spiders import Pages, failed, served
+from spiders import Members, Pages, failed, served, urls
+
+from scrapy_proxycool.testing import Fault
 
 
 def step(lab, key, path, **options):
@@ -32,6 +35,38 @@ def test_after_a_restart_a_session_has_its_exit_or_is_told(lab, tmp_path):
     assert moved == [lab.url("/cy/pay")]
     assert [(e["url"], e["error"]) for e in failed(crawl)] == [(lab.url("/dee/pay"), "SessionLost")]
     assert "/dee/pay" not in exits
+
+
+def test_each_session_has_a_jar_unless_the_request_names_one(lab):
+    def visit(key, path, cookies):
+        request = step(lab, key, path)
+        return {**request, "meta": request["meta"] | jars[key], "cookies": cookies}
+
+    jars = {"ann": {}, "bob": {}, "cy": {"cookiejar": "shared"}, "dee": {"cookiejar": "shared"}}
+    steps = [visit(key, "in", [{"name": key, "value": "1", "path": "/"}]) for key in jars]
+    steps += [*(visit(key, "pay", None) for key in jars), lab.url("/nobody")]
+    lab.crawl(Pages, {"CONCURRENT_REQUESTS": 1}, urls=steps)
+    cookies = {hit.path: hit.headers.get("cookie") for hit in lab.hits}
+    assert (cookies["/ann/pay"], cookies["/bob/pay"]) == ("ann=1", "bob=1")
+    assert (cookies["/dee/pay"], cookies["/nobody"]) == ("cy=1; dee=1", None)
+
+
+def test_a_resumed_job_logs_in_again_though_it_has_seen_the_login_page(lab, tmp_path):
+    pages = Counter()
+
+    def two_pages_a_login(hit):
+        pages[cookie := hit.headers.get("cookie")] += hit.path.startswith("/p")
+        if hit.path.startswith("/p") and (not cookie or pages[cookie] > 2):
+            return Fault.answer(302, headers={"Location": "/login"})
+        return None
+
+    lab.script, lab.pages = two_pages_a_login, {"/login": "Please sign in"}
+    settings, wanted = {"JOBDIR": str(tmp_path), "CONCURRENT_REQUESTS": 2}, urls(lab, 16)
+    arguments = {"urls": wanted, "enter": lab.url("/enter")}
+    first = lab.crawl(Members, {**settings, "CLOSESPIDER_ITEMCOUNT": 4}, **arguments)
+    second = lab.crawl(Members, settings, **arguments)
+    assert len(first.items) < 12
+    assert sorted(item["url"] for item in served(first) + served(second)) == sorted(wanted)
 
 
 def test_example_takes_more_accounts_than_proxies_to_the_end(tmp_path):

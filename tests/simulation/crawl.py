@@ -15,6 +15,7 @@ from scrapy.utils.misc import load_object
 from scrapy_proxycool import signals
 from scrapy_proxycool.crawl import wiring
 
+from .faults.logins import ENTER, FORM, SIGN_IN
 from .network import Network
 from .trace import Change, Ending
 
@@ -146,6 +147,18 @@ class WorldSpider(scrapy.Spider):
         self.trace.close_reason = reason
 
 
+class MemberSpider(WorldSpider):
+    logins = itertools.count()
+
+    async def proxycool_session_start(self, session):
+        await session.fetch(scrapy.Request(f"https://{session.site}{FORM}"))
+        if error := self.trace.world.logins.hook_error:
+            raise error
+        enter = f"https://{session.site}{ENTER}{next(self.logins)}"
+        response = await session.fetch(scrapy.Request(enter, method="POST"))
+        return response.status == 200 and SIGN_IN not in response.text
+
+
 class Log(logging.Handler):
     def __init__(self, trace):
         super().__init__()
@@ -166,7 +179,8 @@ def crawl(trace, seed, contender):
     settings = {**SETTINGS, **CONTENDERS[contender](trace.world)}
     process = CrawlerProcess(settings)
     errors = []
-    process.crawl(WorldSpider, trace=trace).addErrback(errors.append)
+    spider = MemberSpider if trace.world.logins else WorldSpider
+    process.crawl(spider, trace=trace).addErrback(errors.append)
     if not errors:
         process.start(install_signal_handlers=False)
     for failure in errors:

@@ -73,7 +73,7 @@ class Ideal:
         places = self.places.free[0], self.site_places[site].free[0]
         earliest = max(self.now, asked, self.next_start[site], *places)
         visits = (
-            Visit(proxy, page, self.opening(proxy, site, earliest), page.method)
+            Visit(proxy, page, self.opening(proxy, site, earliest), page.method, is_ideal=True)
             for proxy in self.world.proxies
         )
         usual = self.world.usual_wait

@@ -10,6 +10,7 @@ from .faults import (
     crawls,
     effects,
     false_pages,
+    logins,
     pages,
     proxies,
     routes,
@@ -93,6 +94,16 @@ def mixed_content(random):
     return [random.choice(group) for group in [FALSE_PAGES, *honest, *others]]
 
 
+def logins_mixed(random):
+    """Logins expire while exits die or are banned."""
+    members = random.choice([logins.ExpiringLogins, logins.ExpiringAccounts])
+    return [
+        members,
+        proxies.Dying,
+        *random.sample([routes.Bans, pages.Missing, pages.Forbidden], 1),
+    ]
+
+
 def tiers_mixed(random):
     return [tiers.Tiers, *random.sample(NO_REASON_TO_PAY_MORE, random.randint(1, 2))]
 
@@ -116,6 +127,8 @@ KINDS = {
     "token_block_in_pagination": only(crawls.Pagination, false_pages.TokenBlock),
     "soft_ban_and_no_results": only(false_pages.SoftBan, content.NoResults),
     "advert_and_posts": only(false_pages.VaryingAdvert, crawls.Posts),
+    "logins_and_dying": only(logins.ExpiringLogins, proxies.Dying),
+    "logins_mixed": logins_mixed,
     "tiers_mixed": tiers_mixed,
     "mixed": mixed,
     "mixed_content": mixed_content,

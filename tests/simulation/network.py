@@ -16,6 +16,7 @@ from twisted.python.failure import Failure
 from twisted.web.client import ResponseNeverReceived
 
 from . import clock
+from .faults.logins import ENTER, FORM
 from .world import ROBOTS, Break, Page, Visit
 
 # Later versions of Scrapy wrap Twisted's exceptions in their own.
@@ -57,7 +58,8 @@ class Network:
     def is_wanted(self, request, page):
         """By the spider or Scrapy. If not, it is the plugin's own, whatever its headers say."""
         has_ended = (page.moved_from or page) in self.crawler.spider.done
-        return page.path == ROBOTS or (request.errback is not None and not has_ended)
+        is_login = page.path == FORM or page.path.startswith(ENTER)
+        return page.path == ROBOTS or is_login or (request.errback is not None and not has_ended)
 
     async def download(self, request):
         page = self.page_for(request)

@@ -175,6 +175,8 @@ def requests_are_bounded(trace, ideal):
 
 
 def sessions_move_only_with_notice(trace, ideal):
+    if trace.world.logins:
+        return  # its sessions start afresh instead
     last_proxy, moves, done = {}, Counter(), set()
     for visit in trace.visits:
         # A later visit to a page that has come is the plugin's own control request.
@@ -185,6 +187,13 @@ def sessions_move_only_with_notice(trace, ideal):
             done.add(visit.page)
     for session, unsignalled in (moves - trace.session_moves).items():
         yield f"{session} moved {unsignalled} times without a signal"
+
+
+def no_cookie_changes_its_exit(trace, ideal):
+    issued = trace.world.logins.issued if trace.world.logins else {}
+    for visit in trace.visits:
+        if (login := issued.get(visit.cookies)) and login.proxy is not visit.proxy:
+            yield f"{visit} has a cookie that was given to {login.proxy.address}"
 
 
 def no_password_is_logged(trace, ideal):
@@ -218,6 +227,7 @@ RULES = [
     time_is_bounded,
     requests_are_bounded,
     sessions_move_only_with_notice,
+    no_cookie_changes_its_exit,
     no_password_is_logged,
     spending_is_near_the_least,
 ]

@@ -2,11 +2,13 @@
 
 from base64 import b64encode
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from . import rules
 from .faults.crawls import Cookies
+from .faults.logins import Login
 from .faults.pages import Missing
 from .faults.proxies import HANG, REFUSED, Dead
 from .faults.sites import Quota
@@ -69,6 +71,10 @@ class Crawl(Trace):
     def move_session(self):
         self.pages[0].session = self.pages[1].session = "ann"
         self.visits[1].proxy = self.world.proxies[1]
+
+    def carry_cookie_from(self, proxy):
+        self.world.logins = SimpleNamespace(issued={"who=ann": Login(proxy, 0.0)})
+        self.visits[0].cookies = "who=ann"
 
     def await_probe(self, address, site):
         self.changes.append(Change(0.0, address, site, "probe_allowed"))
@@ -137,6 +143,7 @@ BREACHES = {
         lambda c: (c.have(Dead, Missing), c.repeat(17)),
     ],
     "sessions_move_only_with_notice": [Crawl.move_session],
+    "no_cookie_changes_its_exit": [lambda c: c.carry_cookie_from(c.world.proxies[1])],
     "no_password_is_logged": [
         lambda c: c.log.append(f"Retrying through {c.proxy.url}"),
         lambda c: c.exceptions.append(OSError(b64encode(f"ann:{PASSWORD}".encode()))),
@@ -155,6 +162,7 @@ NEAR_MISSES = [
     lambda c: (c.have(*[Cookies] * 3), c.repeat(8)),
     lambda c: (c.have(Dead, Missing), c.take(405), c.repeat(16)),
     lambda c: c.take(13),
+    lambda c: c.carry_cookie_from(c.proxy),
     lambda c: (c.post(0), c.answer(0, HANG, "AttemptsExhausted")),
     lambda c: (c.post(0, 1), setattr(c.visits[0], "reply", REFUSED)),
     lambda c: c.await_probe(c.proxy.address, "another.test"),

@@ -107,6 +107,7 @@ class Visit:
     received: int = 0  # bytes of the body
     cookies: str = ""
     no_cache: bool = False
+    is_ideal: bool = False  # by the crawler that knows the world, and so is always logged in
     own: bool = False  # the plugin made the request, and not the spider or Scrapy
 
     @property
@@ -222,6 +223,7 @@ class World:
         }
         self.unharmed = random.sample(self.proxies, len(self.proxies))
         self.sets_cookies = False
+        self.logins = None  # the fault that keeps them, if the spider has to log in
         self._tokens = Random(self.latency)  # apart, so that what a page says moves no other dice
         self.faults = []
         for fault in sorted(faults, key=lambda fault: fault.stage):

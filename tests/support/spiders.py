@@ -205,3 +205,13 @@ class Unserialisable(Pages):
     def request(self, each):
         request = super().request(each)
         return request.replace(callback=lambda response: None) if "/busy" in each else request
+
+
+class Members(Pages):
+    """Logs in at the URL `enter`, with a cookie that is new each time."""
+
+    proxycool_policy = {"session_pool": 1, "ban_patterns": ["Please sign in"]}
+
+    async def proxycool_session_start(self, session):
+        cookies = {"who": str(time.time_ns())}
+        await session.fetch(scrapy.Request(self.enter, cookies=cookies, meta=dict(self.meta)))

@@ -68,8 +68,8 @@ class Admission:
         site = self._breakers.site(page.site)
         session = None if page.session is None else self.sessions.of(page)
         home = session and self.sessions.home(session, page, site)
-        if session and session.lost:
-            return GiveUp(Reason.SESSION_LOST, f"the session cannot go on, since {session.lost}")
+        if loss := self.sessions.loss(session):
+            return loss
         tiers = [each for each in page.policy.tiers if self.rings_of(page, each).size]
         if not (tiers if page.policy.tiers else self.rings_of(page).size):
             return GiveUp(Reason.CANNOT_CARRY, why_none_suits(page, self.rings_of))

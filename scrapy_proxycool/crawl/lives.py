@@ -1,0 +1,267 @@
+"""Which life of which session a request belongs to, and when a life begins and ends.
+
+The core keeps a session on its endpoint. Here it gets its cookies and its set-up, and its pages
+wait for those. A life that renews ends instead of moving, so its cookies know only one exit.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import OrderedDict, deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
+from scrapy.utils.datatypes import LocalCache
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from twisted.internet.defer import Deferred
+
+from ..config import Config
+from ..core.events import GiveUp, Reason
+from ..core.policy import Policy
+from ..core.pool import MAX_SESSIONS
+from ..core.states import State
+from ..core.values import ConfigError
+from ..doors.settings import component_classes
+from .clock import Timer
+from .driver import Driver
+from .life import Life, PoolKey
+from .meta import Claim
+from .parking import Parking
+from .set_up import HOOK, Failure, Hook, Session, hook_of, set_up
+from .telemetry import Telemetry
+
+logger = logging.getLogger(__name__)
+
+MAX_STRIKES = 3  # set-ups in a row that the site may have turned down; many lock an account at 5
+MAX_FAILURES = 8  # in a row, counting those for which an exit may be to blame
+SHUNNED = 32  # exits at a site on which a life came to nothing
+MAX_SITES = 10_000
+RECHECK = 5.0  # seconds, since another middleware may take a request away without a word
+
+
+@dataclass(slots=True, eq=False)
+class Seat:
+    """What a session keeps from one life to the next."""
+
+    key: Hashable
+    place: frozenset[str]
+    site: str
+    life: Life | None = None
+    waiters: list[Deferred[None]] = field(default_factory=list)
+    timer: Timer | None = None
+    last_turn: int = 0
+    strikes: int = 0
+    failures: int = 0
+    was_set_up: bool = False
+    has_served: bool = False
+    stopped: GiveUp | None = None
+
+    @property
+    def load(self) -> int:
+        return len(self.waiters) + (len(self.life.busy) if self.life else 0)
+
+
+class Lives:
+    def __init__(
+        self,
+        crawler: Crawler,
+        config: Config,
+        driver: Driver,
+        parking: Parking,
+        telemetry: Telemetry,
+    ) -> None:
+        self._crawler, self._driver = crawler, driver
+        self._parking, self._telemetry = parking, telemetry
+        self._seats: OrderedDict[Hashable, dict[frozenset[str], Seat]] = OrderedDict()
+        self._by_jar: dict[str, Seat] = {}
+        self._shunned: LocalCache[str, deque[str]] = LocalCache(MAX_SITES)
+        self._turns = 0
+        self.has_hook = hook_of(crawler.spider or crawler.spidercls) is not None
+        self._check_add_on(config)
+
+    def _check_add_on(self, config: Config) -> None:
+        """Without its middleware, pages would be fetched with no login and nothing to show it."""
+        policies = (config.policies.base, *config.policies.by_site.values())
+        is_needed = self.has_hook or any(
+            each.session_pool or each.session_max_pages or each.session_max_age for each in policies
+        )
+        present = component_classes(self._crawler.settings, "DOWNLOADER_MIDDLEWARES")
+        if is_needed and "SessionJars" not in (each.__name__ for each in present):
+            raise ConfigError(
+                f"{HOOK}, session_pool, session_max_pages and session_max_age need "
+                'ADDONS = {"scrapy_proxycool.Addon": 500}'
+            )
+
+    def named(self, jar: str | None) -> Life | None:
+        """None once it is over."""
+        return seat.life if (seat := self._by_jar.get(jar or "")) else None
+
+    def renews(self, claim: Claim) -> bool:
+        return self.has_hook or claim.session is None or isinstance(claim.session, PoolKey)
+
+    def shunned(self, site: str) -> list[str]:
+        return list(self._shunned.get(site, ()))
+
+    # Joining
+
+    async def life_for(self, request: Request, claim: Claim) -> Life:
+        """One that is ready for the request, or else one that is over and says why."""
+        while not self._driver.closing:
+            seat = self._choose(claim)
+            if seat.stopped:
+                return Life(seat.key, seat.place, True, is_over=True, failure=seat.stopped)
+            life = seat.life or self._begin(seat, claim, request)
+            if life.ready_at is not None and not self._is_full(life, claim.policy):
+                self._turns = seat.last_turn = self._turns + 1
+                return life
+            if life.ready_at is not None and not life.busy:
+                self.end(life)
+            elif not life.is_over:
+                await self._wait(seat, request, is_draining=life.ready_at is not None)
+            if life.failure:
+                return life
+        return Life(claim.session, claim.place, True, is_over=True)
+
+    def _is_full(self, life: Life, policy: Policy) -> bool:
+        assert life.ready_at is not None
+        if 0 < policy.session_max_pages <= life.served + len(life.busy):
+            return True
+        # It serves at least one page, or a short age would let no page through.
+        return life.served > 0 and 0 < policy.session_max_age <= self._driver.now() - life.ready_at
+
+    def _choose(self, claim: Claim) -> Seat:
+        if claim.session is not None:
+            return self._seat(claim.session, claim)
+        first = self._seat(PoolKey(claim.site, 0), claim)
+        if self.has_hook and not first.was_set_up:  # they may all have the same wrong password
+            return first
+        seats = [self._seat(PoolKey(claim.site, n), claim) for n in range(self._size(claim.policy))]
+        return min(seats, key=lambda seat: (bool(seat.stopped), seat.load, seat.last_turn))
+
+    def _size(self, policy: Policy) -> int:
+        """A pool's sessions never end, so one that found no exit of its own would wait for ever."""
+        pool, size = self._driver.pool, policy.session_pool
+        if policy.session_exclusive and (exits := pool.counts()[State.ELIGIBLE]) < size:
+            return size if any(each.has_placeholder for each in pool.endpoints) else max(1, exits)
+        return size
+
+    def _seat(self, key: Hashable, claim: Claim) -> Seat:
+        places = self._seats.setdefault(key, {})
+        self._seats.move_to_end(key)
+        if len(self._seats) > MAX_SESSIONS:
+            self.release(next(iter(self._seats)))
+        if claim.place not in places:
+            places[claim.place] = Seat(key, claim.place, claim.site)
+        return places[claim.place]
+
+    async def _wait(self, seat: Seat, request: Request, *, is_draining: bool) -> None:
+        seat.waiters.append(woken := Deferred[None]())
+        if is_draining and not seat.timer:
+            seat.timer = self._driver.clock.callLater(RECHECK, lambda: self._wake_now(seat))
+        unpark = self._parking.park_early(request)
+        try:
+            await maybe_deferred_to_future(woken)
+        finally:
+            unpark()
+
+    def wake(self, life: Life) -> None:
+        """One of its pages has left."""
+        if life.ready_at is not None and (seat := self._by_jar.get(life.jar)):
+            self._wake(seat)
+
+    def close(self) -> None:
+        for seat in list(self._by_jar.values()):
+            self._wake(seat)
+
+    def _wake(self, seat: Seat) -> None:
+        # Not at once: without asyncio, a waiter would run on inside whoever woke it.
+        if seat.waiters:
+            if seat.timer:
+                seat.timer.cancel()
+            seat.timer = self._driver.clock.callLater(0, lambda: self._wake_now(seat))
+
+    def _wake_now(self, seat: Seat) -> None:
+        waiters, seat.waiters, seat.timer = seat.waiters, [], None
+        for each in waiters:
+            each.callback(None)
+
+    # Beginning
+
+    def _begin(self, seat: Seat, claim: Claim, request: Request) -> Life:
+        life = seat.life = Life(seat.key, seat.place, self.renews(claim))
+        self._by_jar[life.jar] = seat
+        self._telemetry.count("sessions_started")
+        if hook := hook_of(self._crawler.spider):
+            if claim.policy.session_cookiejar and seat.was_set_up:
+                self.drop_jar(seat.key)  # which is the session's own, under the user's name for it
+            session = Session(self._crawler, life, claim, request)
+            deferred_from_coro(self._set_up(hook, session, seat, life))
+        else:
+            life.ready_at = self._driver.now()
+        return life
+
+    async def _set_up(self, hook: Hook, session: Session, seat: Seat, life: Life) -> None:
+        failure = await set_up(hook, session)
+        if failure is None:
+            life.ready_at, seat.strikes, seat.was_set_up = self._driver.now(), 0, True
+            seat.failures *= not seat.has_served
+        elif not self._driver.closing:
+            life.failure = failure.for_pages
+            if not life.failure:
+                self._count(seat, failure)
+            self.end(life)
+        self._wake(seat)
+
+    def _count(self, seat: Seat, failure: Failure) -> None:
+        logger.debug("%s failed at %s: %s", HOOK, seat.site, failure.why)
+        seat.failures += 1
+        seat.strikes += not (failure.is_exits or (failure.was_blocked and seat.has_served))
+        if seat.stopped or (seat.strikes < MAX_STRIKES and seat.failures < MAX_FAILURES):
+            return
+        why = f"{HOOK} failed {seat.failures} times in a row; the last time, {failure.why}"
+        seat.stopped = GiveUp(Reason.SESSION_LOST, f"the session cannot go on, since {why}")
+        logger.error(
+            "A session at %s is stopped, lest its account be locked: %s. Its pages get "
+            "SessionLost until release_session() is called for it",
+            seat.site,
+            why,
+            exc_info=failure.error,
+            extra={"spider": self._crawler.spider},
+        )
+
+    # Ending
+
+    def end(self, life: Life) -> None:
+        """The session's next page begins another."""
+        if life.is_over:
+            return
+        seat = self._by_jar.pop(life.jar)
+        life.is_over, seat.life = True, None
+        self.drop_jar(life.jar)
+        if life.served:
+            seat.has_served, seat.failures = True, 0
+        elif life.address:
+            self._shunned[seat.site] = shunned = self._shunned.get(seat.site) or deque(
+                maxlen=SHUNNED
+            )
+            shunned.append(life.address)
+        if self.has_hook and life.ready_at is not None and not seat.has_served:
+            self._count(seat, Failure("no page was served after it", is_exits=True))
+        self._driver.pool.end_session(life.key, life.place)
+        self._driver.settle()
+        self._wake(seat)
+
+    def release(self, key: Hashable) -> None:
+        for seat in self._seats.pop(key, {}).values():
+            seat.has_served = True  # so that this end is not held against it
+            if seat.life:
+                self.end(seat.life)
+        self._driver.pool.end_session(key)
+        self._driver.settle()
+
+    def drop_jar(self, jar: Hashable) -> None:
+        if cookies := self._crawler.get_downloader_middleware(CookiesMiddleware):
+            cookies.jars.pop(jar, None)

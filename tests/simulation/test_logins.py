@@ -1,0 +1,188 @@
+"""What a spider with a log-in hook, a pool of sessions or a marked cookie sees, on virtual time."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import replace
+from itertools import pairwise
+from random import Random
+
+import pytest
+
+from .faults.logins import ENTER, FORM, ExpiringLogins
+from .faults.tiers import Tiers
+from .run import run
+from .world import Fault, Harm, Reply, Stage, World
+
+
+def members(*others, pages=24, way="redirect", most_pages=math.inf, **settings):
+    """One site, whose logins do not expire unless the test says so."""
+    world = World(Random(1), [ExpiringLogins, *others], pages)
+    for page in world.pages:
+        page.site = world.sites[0]
+    world.logins.way, world.logins.most_pages, world.logins.seconds = way, most_pages, math.inf
+    world.settings["PROXYCOOL_SESSION_POOL"] = 1
+    world.settings.update({f"PROXYCOOL_{name.upper()}": value for name, value in settings.items()})
+    return world
+
+
+def wrong_password(way):
+    world = members(way=way, session_pool=4)
+    world.logins.accepts_password = False
+    return world
+
+
+def bug():
+    world = members()
+    world.logins.hook_error = RuntimeError("no such form")
+    return world
+
+
+def followed_links():
+    world = members(session_pool=0, pages=8)
+    for name, chain in (("ann", world.pages[:4]), ("bob", world.pages[4:])):
+        chain[0].session = name
+        for parent, page in pairwise(chain):
+            page.parent = parent
+    return world
+
+
+def post_after_expiry(way):
+    world = members(way=way, most_pages=1, pages=3)
+    first, post, last = world.pages
+    post.method, post.parent, last.parent = "POST", first, post
+    return world
+
+
+def forbidden():
+    world = members(pages=120)
+    world.pages[20].fetchable, world.pages[20].serve = False, lambda visit: Reply(403)
+    return world
+
+
+class MarkedCookie(Fault):
+    """The site refuses a cookie that has come from over three addresses."""
+
+    stage, harm = Stage.PAGE, Harm.PATH
+
+    def __init__(self, world):
+        self._world, self._seen = world, defaultdict(set)
+
+    def meet(self, visit):
+        if not visit.cookies:
+            cookie = {"Set-Cookie": f"visitor={self._world.token()}; Path=/"}
+            return replace(self._world.usual_answer(visit), headers=cookie)
+        self._seen[visit.cookies].add(visit.proxy)
+        return Reply(403) if len(self._seen[visit.cookies]) > 3 else None
+
+
+def marked_cookie(pool):
+    world = World(Random(1), [MarkedCookie], 70)
+    for page in world.pages:
+        page.site = world.sites[0]
+    world.settings["PROXYCOOL_SESSION_POOL"] = pool
+    return world
+
+
+WORLDS = {
+    "wrong password, refused": lambda: wrong_password(403),
+    "wrong password, form again": lambda: wrong_password("login page"),
+    "bug": bug,
+    "max pages": lambda: members(session_max_pages=6),
+    "max age": lambda: members(pages=40, session_max_age=0.1),
+    "followed links": followed_links,
+    "post, redirected": lambda: post_after_expiry("redirect"),
+    "post, refused": lambda: post_after_expiry(401),
+    "forbidden": forbidden,
+    "expiry": lambda: members(pages=40, most_pages=7),
+    "tiers": lambda: members(Tiers, pages=40, most_pages=15),
+    "too few exits": lambda: members(pages=80, session_pool=50, session_exclusive=True),
+    "marked cookie": lambda: marked_cookie(0),
+    "marked cookie, pool": lambda: marked_cookie(4),
+}
+
+
+def draw(name, seed):
+    return WORLDS[name]()
+
+
+def observe(trace, ideal):
+    work = [each for each in trace.visits if not each.page.path.startswith((FORM, ENTER))]
+    return {
+        "logins": [each.proxy.address for each in trace.visits if each.page.path.startswith(ENTER)],
+        "cookies": {each.page.path: each.cookies for each in work},
+        "errors": Counter(each.error for each in trace.endings if each.error),
+        "cooled": [each for each in trace.changes if each.state == "cooling"],
+        "said": [line for line in trace.log if " ERROR " in line or " WARNING " in line],
+        "seconds": trace.seconds,
+    }
+
+
+def crawl(name, *, may_break=()):
+    result = run(name, 0, draw=draw, observe=observe)
+    assert set(result.breaches) <= {*may_break, "time_is_bounded"}, result
+    return result.observed
+
+
+@pytest.mark.parametrize("name", ["wrong password, refused", "wrong password, form again"])
+def test_a_wrong_password_is_tried_three_times_and_blames_no_proxy(name):
+    seen = crawl(name, may_break=["no_page_is_lost"])
+    first, second, third = seen["logins"]
+    assert first != second != third
+    assert (seen["errors"], seen["cooled"], seen["cookies"]) == ({"SessionLost": 24}, [], {})
+    [error] = [line for line in seen["said"] if " ERROR " in line]
+    assert "proxycool_session_start failed 3 times in a row; the last time, it returned" in error
+
+
+def test_a_bug_in_the_hook_is_shown_once_and_blames_no_proxy():
+    seen = crawl("bug", may_break=["no_page_is_lost"])
+    assert (seen["errors"], seen["cooled"]) == ({"SessionLost": 24}, [])
+    assert sum("Traceback" in line and "no such form" in line for line in seen["said"]) == 1
+
+
+def test_a_session_starts_afresh_after_its_pages():
+    assert list(Counter(crawl("max pages")["cookies"].values()).values()) == [6] * 4
+
+
+def test_a_session_starts_afresh_at_its_age_and_still_serves_pages():
+    seen = crawl("max age")
+    assert 1 < len(seen["logins"]) == len(set(seen["cookies"].values()))
+
+
+def test_followed_links_stay_in_their_session():
+    cookies = [crawled for _, crawled in sorted(crawl("followed links")["cookies"].items())]
+    assert cookies == [cookies[0]] * 4 + [cookies[4]] * 4
+    assert cookies[0] != cookies[4]
+
+
+@pytest.mark.parametrize("name", ["post, redirected", "post, refused"])
+def test_a_post_that_meets_the_login_page_is_not_sent_again(name):
+    seen = crawl(name, may_break=["requests_are_bounded"])
+    assert (seen["errors"], len(seen["logins"])) == ({"SessionLost": 1}, 2)
+
+
+def test_a_forbidden_page_costs_few_logins():
+    seen = crawl("forbidden")
+    assert (seen["errors"], seen["cooled"]) == ({"AttemptsExhausted": 1}, [])
+    assert len(seen["logins"]) <= 3
+
+
+def test_a_login_that_expires_blames_no_proxy():
+    seen = crawl("expiry", may_break=["requests_are_bounded"])
+    assert len(seen["logins"]) >= 6
+    assert (seen["cooled"], seen["said"]) == ([], [])
+
+
+def test_sessions_find_the_tier_that_works():
+    assert not crawl("tiers", may_break=["spending_is_near_the_least"])["errors"]
+
+
+def test_an_exclusive_pool_is_no_larger_than_the_list():
+    seen = crawl("too few exits")
+    assert len(seen["logins"]) == len(set(seen["logins"])) > 1
+    assert seen["seconds"] < 60
+
+
+def test_a_marked_cookie_is_named_and_a_pool_cures_it():
+    said = crawl("marked cookie", may_break=["no_page_is_lost", "requests_are_bounded"])["said"]
+    assert sum("PROXYCOOL_SESSION_POOL" in line for line in said) == 1
+    assert crawl("marked cookie, pool")["said"] == []
