@@ -194,8 +194,9 @@ class Evidence:
             return
         if ENDPOINT in suspects and lease.serial > proxy.answered:
             _append(self._runs, doubt)
-        if site.servers.get(proxy, 0) > lease.serial and not is_late:
-            self.charge(doubt)  # the route has served a later request already
+        has_served_since = site.servers.get(proxy, 0) > lease.serial
+        if has_served_since and not (is_late or lease.endpoint.takes_country):
+            self.charge(doubt)
         elif ROUTE in suspects and not lease.is_stale:
             _append(case.runs, doubt)
         self._accuse_site(doubt, now)
@@ -467,8 +468,14 @@ def _discard(runs: dict[Proxy, list[Doubt]], doubt: Doubt) -> None:
 
 
 def _take_earlier(runs: dict[Proxy, list[Doubt]], lease: Lease) -> list[Doubt]:
-    """End the run of the lease's endpoint, as far as it was sent before the lease."""
+    """End the run of the lease's endpoint, as far as the lease speaks for it."""
     run = runs.pop(lease.proxy, [])
-    if later := [each for each in run if each.lease.serial > lease.serial]:
-        runs[lease.proxy] = later
-    return [each for each in run if each not in later]
+    if rest := [each for each in run if not _speaks_for(lease, each.lease)]:
+        runs[lease.proxy] = rest
+    return [each for each in run if each not in rest]
+
+
+def _speaks_for(answered: Lease, doubted: Lease) -> bool:
+    """A gateway's countries fail apart. A control is the last word, whichever it could take."""
+    is_same_way = answered.country == doubted.country or answered.page.purpose is Purpose.CONTROL
+    return is_same_way and doubted.serial <= answered.serial

@@ -1,4 +1,4 @@
-"""A fingerprinter around the user's own, which tells countries and tags apart."""
+"""Wrappers that make fingerprinters and duplicate filters tell countries and tags apart."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler, load_object
+from w3lib.url import add_or_replace_parameter
 
 from ..core import values
 from .settings import WRAPPED
@@ -25,6 +26,17 @@ class FingerprinterWrapper(Wrapper):
         own: bytes = self.wrapped.fingerprint(request)
         place = _place(request)
         return hashlib.sha1(own + place, usedforsecurity=False).digest() if place else own
+
+
+class DupeFilterWrapper(Wrapper):
+    """For a filter that may take its own fingerprints, as that of scrapy-redis does."""
+
+    def request_seen(self, request: Request) -> bool:
+        if place := _place(request):
+            url = add_or_replace_parameter(request.url, "_proxycool_place", place.hex())
+            request = request.replace(url=url)
+        is_seen: bool = self.wrapped.request_seen(request)
+        return is_seen
 
 
 def _place(request: Request) -> bytes:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sized
 from typing import Any, Protocol
 
-from scrapy import Request
+from scrapy import Request, Spider
 from scrapy.crawler import Crawler
+from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.misc import build_from_crawler, load_object
 
+from .fingerprints import DupeFilterWrapper
 from .settings import WRAPPED
 from .wrapper import Wrapper
 
@@ -39,6 +41,13 @@ class SchedulerWrapper(Wrapper):
     def around(crawler: Crawler, scheduler: Any) -> SchedulerWrapper:
         kind = _SizedWrapper if isinstance(scheduler, Sized) else SchedulerWrapper
         return kind(crawler, scheduler)
+
+    def open(self, spider: Spider) -> Any:
+        opened = self.wrapped.open(spider) if hasattr(self.wrapped, "open") else None
+        dupe_filter = getattr(self.wrapped, "df", None)
+        if dupe_filter is not None and type(dupe_filter) is not RFPDupeFilter:
+            self.wrapped.df = DupeFilterWrapper(spider.crawler, dupe_filter)
+        return opened
 
     def enqueue_request(self, request: Request) -> bool:
         return (self.feeder or self.wrapped).enqueue_request(request)

@@ -14,6 +14,7 @@ from scrapy_proxycool import Addon, ConfigError, read_proxies
 from scrapy_proxycool.compat.wrappers import wrap_fingerprinter
 from scrapy_proxycool.config import Config
 from scrapy_proxycool.crawl.countries import Countries, CountryInheritance, CountryJars
+from scrapy_proxycool.doors.scheduler import SchedulerWrapper
 from scrapy_proxycool.doors.settings import component_classes
 
 URL = "http://127.0.0.1/"
@@ -144,3 +145,25 @@ def test_a_password_may_have_braces(tmp_path):
 def test_a_country_in_a_host_name_is_filled():
     [gateway] = load(PROXIES=["http://{country}.gate.test:80"])
     assert gateway.for_country("de").url == "http://de.gate.test:80"
+
+
+def test_a_filter_with_its_own_fingerprints_tells_countries_apart(crawler):
+    class ByUrl:
+        urls = set()
+
+        def request_seen(self, request):
+            is_seen = request.url in self.urls
+            self.urls.add(request.url)
+            return is_seen
+
+    class Queue:
+        df = ByUrl()
+
+        def enqueue_request(self, request):
+            return not self.df.request_seen(request)
+
+    scheduler = SchedulerWrapper.around(crawler, Queue())
+    scheduler.open(Spider.from_crawler(crawler, "shop"))
+    asked = [None, {"country": "de"}, {"country": "fr"}, {"country": "DE"}, {}]
+    taken = [scheduler.enqueue_request(request(each)) for each in asked]
+    assert taken == [True, True, True, False, False]

@@ -94,3 +94,24 @@ def test_pages_outlast_an_outage_of_their_country(endpoints):
     over = bench.now + 60
     bench.network = lambda e: RESET if e.country == "fr" and bench.now < over else body_of(e.url)
     assert bench.serves([page_from(bench, "fr", number) for number in range(100, 120)])
+
+
+@POOLS
+@pytest.mark.parametrize("failure", [RESET, BANNED], ids=["reset", "banned"])
+def test_pages_outlast_an_outage_of_their_country_while_others_are_served(endpoints, failure):
+    bench = Bench(endpoints)
+    bench.network = lambda lease: body_of(lease.url)
+    bench.crawl(everywhere(bench, 10), 1)
+    over = bench.now + 60
+    bench.network = lambda e: failure if e.country == "fr" and bench.now < over else body_of(e.url)
+    countries = ["fr", *["de", "us"] * 10] * 20
+    assert bench.serves([page_from(bench, each, 100 + n) for n, each in enumerate(countries)], 16)
+
+
+@POOLS
+def test_a_country_that_is_always_refused_costs_the_others_no_page(endpoints):
+    bench = Bench(endpoints)
+    bench.network = lambda lease: BANNED if lease.country == "fr" else body_of(lease.url)
+    bench.crawl(pages := everywhere(bench, 40), 120)
+    others = [each for each in pages if each.kind.country != "fr"]
+    assert [bench.ends[each] for each in others] == [body_of(each.url) for each in others]
