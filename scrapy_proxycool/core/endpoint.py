@@ -7,7 +7,7 @@ import ipaddress
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from operator import attrgetter
 from typing import Any, Final, NamedTuple
@@ -85,14 +85,6 @@ class Endpoint:
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.label}>"
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Endpoint, tuple(getattr(self, each.name) for each in fields(self))
-
-    def __setstate__(self, state: list[Any]) -> None:
-        """Only for what version 0.1.0 pickled: its fields in their order, the label last."""
-        *parts, tags, rotating, max_concurrency, label = state
-        Endpoint.__init__(self, *[*parts, label, tags, rotating, max_concurrency])
 
     @property
     def is_direct(self) -> bool:

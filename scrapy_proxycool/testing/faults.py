@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
 
 from . import pages
 
 
-# Without slots, since with them Python 3.10 would replace __setstate__.
 @dataclass(frozen=True)
 class Fault:
     """Make one with the class methods."""
@@ -21,13 +19,6 @@ class Fault:
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes | None = None
     body_for: Callable[[str], bytes] | None = None  # makes one anew for each request's path
-
-    def __getstate__(self) -> list[Any]:
-        return [getattr(self, each.name) for each in fields(self)]
-
-    def __setstate__(self, state: list[Any]) -> None:
-        """Earlier versions pickled fewer fields, so the rest take their defaults."""
-        Fault.__init__(self, *state)
 
     @classmethod
     def refuse(cls) -> Fault:

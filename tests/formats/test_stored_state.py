@@ -16,7 +16,6 @@ from scrapy.utils.misc import load_object
 
 import scrapy_proxycool as proxycool
 from scrapy_proxycool.core.endpoint import parse_url
-from scrapy_proxycool.testing import Fault
 
 FILES = Path(__file__).parent / "1"
 RETIRED = "127.0.3.4"
@@ -124,14 +123,7 @@ def test_pickled_values(values):
     assert (transition.scope, transition.site, transition.cause) == ("endpoint", None, None)
     assert (transition.old, transition.new, transition.pause) == ("eligible", "disabled", 0)
     assert (transition.phase, transition.evidence) == ("unknown", "the contract ended")
-    assert values["fault"] == Fault.answer(403, b"no", {"Retry-After": "1"})
     assert values["classes"] == [proxycool.Addon, proxycool.ProxyCoolMiddleware]
-
-
-def test_pickled_endpoints(values):
-    (endpoint,) = values["endpoints"]
-    assert endpoint.url == endpoint.label == "socks5://192.0.2.1:1080"
-    assert pickle.loads(pickle.dumps(endpoint)) == endpoint
 
 
 def test_pickled_errors(values):

@@ -17,7 +17,6 @@ import scrapy
 
 import scrapy_proxycool as proxycool
 from scrapy_proxycool.errors import Attempt
-from scrapy_proxycool.testing import Fault
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parents[1] / "support"))
@@ -84,8 +83,7 @@ def write_redis(folder):
     shutil.copy(folder / "dump.rdb", HERE)
 
 
-def write_values(folder, result):
-    (folder / "list.txt").write_text("socks5://192.0.2.1:1080\n")
+def write_values(result):
     status = next(each for each in result["at_end"].values() if each.state == "disabled")
     attempt = Attempt("192.0.2.1:80", proxycool.Cause.AUTH, proxycool.Phase.TUNNEL, "407", 2, True)
     errors = ("ProxyCoolError", "AttemptsExhausted", "WaitExpired", "CannotCarry")
@@ -94,8 +92,6 @@ def write_values(folder, result):
         **{name: getattr(proxycool, name)("gave up", [attempt]) for name in errors},
         "ConfigError": proxycool.ConfigError("a bad setting"),
         "status": status,
-        "endpoints": proxycool.read_proxies(folder / "list.txt"),
-        "fault": Fault.answer(403, b"no", {"Retry-After": "1"}),
         "classes": [proxycool.Addon, proxycool.ProxyCoolMiddleware],
     }
     (HERE / "values.pickle").write_bytes(pickle.dumps(values, protocol=4))
@@ -107,4 +103,4 @@ if __name__ == "__main__":
         folder = Path(temporary)
         write_jobdir(folder)
         write_redis(folder)
-        write_values(folder, write_sqlite(folder))
+        write_values(write_sqlite(folder))
