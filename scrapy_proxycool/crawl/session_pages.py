@@ -10,7 +10,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..core.events import GiveUp, Reason, Verdict
-from ..core.outcome import Attempt, Outcome, Sign
+from ..core.outcome import ANSWERED, Attempt, Outcome, Sign
 from ..core.pool import Lease
 from ..handlers.base import SAFE_METHODS
 from .life import MARK, Life, Mark, exit_of, is_set_up, mark_of, take_jar_back
@@ -132,6 +132,10 @@ class SessionPages:
             page.verdict = _NOT_AGAIN if isinstance(verdict, GiveUp) else verdict
         elif self._lives.has_hook and page.reading.outcome.sign is Sign.REFUSED:
             page.verdict = _refused_at_once(request, page, life) or verdict
+        elif _deserves_another_exit(request, page) and (mark := mark_of(request)):
+            mark._replace(lives_spent=1).put_on(request)
+            self._lives.end(life)
+            page.verdict = Verdict.RETRY
 
     def reported(self, request: Request, page: CrawlPage, outcome: Outcome) -> bool:
         """The spider has found a block page. True if that is the affair of the session alone."""
@@ -217,6 +221,17 @@ def _is_safe(request: Request) -> bool:
 def _may_log_in(request: Request) -> bool:
     has_secret = urlparse_cached(request).query or b"Authorization" in request.headers
     return bool(has_secret or request.cookies) or not _is_safe(request)
+
+
+def _deserves_another_exit(request: Request, page: CrawlPage) -> bool:
+    """Whether it would be given up, with attempts to spare, on the word of its session's exit."""
+    verdict, mark = page.verdict, mark_of(request)
+    if not (isinstance(verdict, GiveUp) and verdict.reason is Reason.ATTEMPTS and page.repeatable):
+        return False
+    assert page.lease
+    assert page.reading
+    is_spent = page.charged >= page.policy.max_attempts or mark is None or mark.lives_spent > 0
+    return page.lease.is_pinned and page.reading.outcome.sign not in ANSWERED and not is_spent
 
 
 def _refused_at_once(request: Request, page: CrawlPage, life: Life) -> GiveUp | None:

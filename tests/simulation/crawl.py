@@ -156,7 +156,7 @@ class MemberSpider(WorldSpider):
             raise error
         enter = f"https://{session.site}{ENTER}{next(self.logins)}"
         response = await session.fetch(scrapy.Request(enter, method="POST"))
-        return response.status == 200 and SIGN_IN not in response.text
+        return (response.status, response.url) == (200, enter) and SIGN_IN not in response.text
 
 
 class Log(logging.Handler):

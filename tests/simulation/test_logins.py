@@ -11,7 +11,7 @@ import pytest
 from .faults.logins import ENTER, FORM, ExpiringLogins
 from .faults.tiers import Tiers
 from .run import run
-from .world import Fault, Harm, Reply, Stage, World
+from .world import Break, Fault, Harm, Reply, Stage, World
 
 
 def members(*others, pages=24, way="redirect", most_pages=math.inf, **settings):
@@ -59,6 +59,14 @@ def forbidden():
     return world
 
 
+def broken_on_one_exit():
+    world = members(pages=60)
+    failures = [Reply(503), Reply(503), *[Reply(502, breaks=Break.TUNNEL)] * 2]
+    page = world.pages[20]
+    page.serve = lambda visit: failures.pop(0) if failures else world.usual_answer(visit)
+    return world
+
+
 class MarkedCookie(Fault):
     """The site refuses a cookie that has come from over three addresses."""
 
@@ -93,6 +101,7 @@ WORLDS = {
     "post, redirected": lambda: post_after_expiry("redirect"),
     "post, refused": lambda: post_after_expiry(401),
     "forbidden": forbidden,
+    "broken on one exit": broken_on_one_exit,
     "expiry": lambda: members(pages=40, most_pages=7),
     "tiers": lambda: members(Tiers, pages=40, most_pages=15),
     "too few exits": lambda: members(pages=80, session_pool=50, session_exclusive=True),
@@ -164,6 +173,11 @@ def test_a_forbidden_page_costs_few_logins():
     seen = crawl("forbidden")
     assert (seen["errors"], seen["cooled"]) == ({"AttemptsExhausted": 1}, [])
     assert len(seen["logins"]) <= 3
+
+
+def test_a_page_is_not_given_up_on_the_word_of_one_exit():
+    seen = crawl("broken on one exit")
+    assert (seen["errors"], len(seen["logins"])) == ({}, 2)
 
 
 def test_a_login_that_expires_blames_no_proxy():
