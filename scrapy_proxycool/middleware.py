@@ -145,6 +145,7 @@ class ProxyCoolMiddleware:
                 self._driver.pool.report_block(page.lease, outcome, self._driver.now())
                 self._driver.settle()
                 page.is_unjudged = True
+            self._retries.reported(request, page)
             self.runtime.telemetry.blocked(page.lease, outcome, response.status)
             page.response, page.verdict = response, Verdict.RETRY
             is_traced_back = page.url != request.url

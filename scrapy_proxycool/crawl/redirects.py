@@ -29,6 +29,7 @@ class BlockPages:
         self._crawler = crawler
         self._known: LocalCache[str, None] = LocalCache(REMEMBERED)
         self._served: LocalCache[str, None] = LocalCache(REMEMBERED)  # to such sessions
+        self._reported: LocalCache[str, None] = LocalCache(REMEMBERED)  # by their callbacks
         self._dropped: deque[Request] = deque(maxlen=REMEMBERED)
         crawler.signals.connect(self._note_dropped, signals.request_dropped)
 
@@ -44,6 +45,20 @@ class BlockPages:
                 self._known.pop(url, None)
             self._expose(page.refused_at - targets)
 
+    def reported(self, request: Request) -> None:
+        """Only the callback can tell this login page, so every redirect to it must get there."""
+        for url in (targets := _targets(request)):
+            self._reported[url] = None
+        self._expose(targets)
+
+    def is_duplicate(self, request: Request) -> bool:
+        """For a redirect that has ended at a page."""
+        mark = mark_of(request)
+        return bool(mark and mark.is_duplicate) and request.url not in self._reported
+
+    def drop(self, hop: Request) -> None:
+        self._dropped.append(hop)
+
     def given_up(self, page: CrawlPage) -> None:
         self._expose(page.refused_at)
 
@@ -58,7 +73,7 @@ class BlockPages:
         if KEY not in request.meta or "redirect_urls" not in request.meta or request.dont_filter:
             return
         mark = mark_of(request) if request.method in SAFE_METHODS else None
-        if request.url in self._known:
+        if request.url in self._known or request.url in self._reported:
             self._follow(request)
         elif mark and mark.renews and request.url not in self._served:
             mark._replace(is_duplicate=True).put_on(request)

@@ -6,6 +6,7 @@ import logging
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
 from ..classify.classifier import Classifier
@@ -45,6 +46,8 @@ class Retries:
         assert page.reading
         outcome, verdict = page.reading.outcome, page.verdict
         if verdict is Verdict.DELIVER and outcome.sign is Sign.SERVED:
+            if page.lease not in page.redirects and self._block_pages.is_duplicate(request):
+                raise self._drop(request, page)
             self._deliver(request, page, response)
             return None
         if outcome.sign in BANS:
@@ -63,6 +66,17 @@ class Retries:
         page.handler.discard(request)
         restarts = verdict is Verdict.RESTART
         return self.resend(self.restart(request, page) if restarts else request, page)
+
+    def _drop(self, request: Request, page: CrawlPage) -> IgnoreRequest:
+        """As the duplicate filter would have, which tells no errback."""
+        self._block_pages.served(page, request)
+        self._block_pages.drop(self._records.successor(page, request))
+        request.errback = None
+        return IgnoreRequest("the redirect is a duplicate")
+
+    def reported(self, request: Request, page: CrawlPage) -> None:
+        if page.life and page.life.renews:
+            self._block_pages.reported(request)
 
     def restart(self, request: Request, page: CrawlPage) -> Request:
         """The request as it was before any redirect that may have led to a block page."""

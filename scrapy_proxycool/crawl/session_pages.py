@@ -6,7 +6,6 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
-from scrapy.exceptions import IgnoreRequest
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..core.events import GiveUp, Reason, Verdict
@@ -180,9 +179,6 @@ class SessionPages:
         life, lease = page.life, page.lease
         if not (life and lease):
             return
-        if (mark := mark_of(request)) and mark.is_duplicate and lease not in page.redirects:
-            request.errback = None  # the duplicate filter would have told nobody
-            raise IgnoreRequest("the redirect is a duplicate")
         request.meta.setdefault("cookiejar", life.jar)
         if not life.can_use(lease):  # it had set out on two exits, before either had answered
             self._lives.end(life)

@@ -12,7 +12,7 @@ from scrapy.crawler import CrawlerProcess
 from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
-from scrapy_proxycool import signals
+from scrapy_proxycool import report_block, signals
 from scrapy_proxycool.crawl import wiring
 
 from .faults.logins import ENTER, FORM, SIGN_IN
@@ -149,6 +149,11 @@ class WorldSpider(scrapy.Spider):
 
 class MemberSpider(WorldSpider):
     logins = itertools.count()
+
+    def parse(self, response, number):
+        if not self.settings.getlist("PROXYCOOL_BAN_PATTERNS") and SIGN_IN in response.text:
+            return [report_block(response, spider=self)]
+        return super().parse(response, number)
 
     async def proxycool_session_start(self, session):
         await session.fetch(scrapy.Request(f"https://{session.site}{FORM}"))

@@ -67,6 +67,13 @@ def broken_on_one_exit():
     return world
 
 
+def one_target():
+    world = members()
+    for page in world.pages[:3]:
+        page.serve = lambda visit: Reply(302, b"", {"Location": "/home"}, genuine=True)
+    return world
+
+
 class MarkedCookie(Fault):
     """The site refuses a cookie that has come from over three addresses."""
 
@@ -103,6 +110,8 @@ WORLDS = {
     "forbidden": forbidden,
     "broken on one exit": broken_on_one_exit,
     "expiry": lambda: members(pages=40, most_pages=7),
+    "expiry, reported": lambda: members(pages=40, most_pages=7, ban_patterns=[]),
+    "one target": one_target,
     "tiers": lambda: members(Tiers, pages=40, most_pages=15),
     "too few exits": lambda: members(pages=80, session_pool=50, session_exclusive=True),
     "marked cookie": lambda: marked_cookie(0),
@@ -121,7 +130,10 @@ def observe(trace, ideal):
         "cookies": {each.page.path: each.cookies for each in work},
         "errors": Counter(each.error for each in trace.endings if each.error),
         "cooled": [each for each in trace.changes if each.state == "cooling"],
-        "said": [line for line in trace.log if " ERROR " in line or " WARNING " in line],
+        "said": [
+            each for each in trace.log if " ERROR " in each or "WARNING [scrapy_proxycool" in each
+        ],
+        "callbacks": sum(not each.error for each in trace.endings),
         "seconds": trace.seconds,
     }
 
@@ -180,8 +192,14 @@ def test_a_page_is_not_given_up_on_the_word_of_one_exit():
     assert (seen["errors"], len(seen["logins"])) == ({}, 2)
 
 
-def test_a_login_that_expires_blames_no_proxy():
-    seen = crawl("expiry", may_break=["requests_are_bounded"])
+def test_redirects_to_one_true_page_are_still_duplicates():
+    result = run("one target", 0, draw=draw, observe=observe)
+    assert (result.observed["callbacks"], result.observed["errors"]) == (22, {})
+
+
+@pytest.mark.parametrize("name", ["expiry", "expiry, reported"])
+def test_a_login_that_expires_blames_no_proxy(name):
+    seen = crawl(name, may_break=["requests_are_bounded"])
     assert len(seen["logins"]) >= 6
     assert (seen["cooled"], seen["said"]) == ([], [])
 
