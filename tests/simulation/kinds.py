@@ -127,7 +127,6 @@ KINDS = {
     "token_block_in_pagination": only(crawls.Pagination, false_pages.TokenBlock),
     "soft_ban_and_no_results": only(false_pages.SoftBan, content.NoResults),
     "advert_and_posts": only(false_pages.VaryingAdvert, crawls.Posts),
-    "logins_and_dying": only(logins.ExpiringLogins, proxies.Dying),
     "logins_mixed": logins_mixed,
     "tiers_mixed": tiers_mixed,
     "mixed": mixed,

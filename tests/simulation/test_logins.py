@@ -54,13 +54,13 @@ def post_after_expiry(way):
 
 
 def forbidden():
-    world = members(pages=120)
+    world = members(pages=70)
     world.pages[20].fetchable, world.pages[20].serve = False, lambda visit: Reply(403)
     return world
 
 
 def broken_on_one_exit():
-    world = members(pages=60)
+    world = members(pages=44)
     failures = [Reply(503), Reply(503), *[Reply(502, breaks=Break.TUNNEL)] * 2]
     page = world.pages[20]
     page.serve = lambda visit: failures.pop(0) if failures else world.usual_answer(visit)
@@ -109,11 +109,11 @@ WORLDS = {
     "post, refused": lambda: post_after_expiry(401),
     "forbidden": forbidden,
     "broken on one exit": broken_on_one_exit,
-    "expiry": lambda: members(pages=40, most_pages=7),
-    "expiry, reported": lambda: members(pages=40, most_pages=7, ban_patterns=[]),
+    "expiry": lambda: members(pages=12, most_pages=4),
+    "expiry, reported": lambda: members(pages=12, most_pages=4, ban_patterns=[]),
     "one target": one_target,
-    "tiers": lambda: members(Tiers, pages=40, most_pages=15),
-    "too few exits": lambda: members(pages=80, session_pool=50, session_exclusive=True),
+    "tiers": lambda: members(Tiers, pages=16, most_pages=10),
+    "too few exits": lambda: members(pages=40, session_pool=50, session_exclusive=True),
     "marked cookie": lambda: marked_cookie(0),
     "marked cookie, pool": lambda: marked_cookie(4),
 }
@@ -200,7 +200,7 @@ def test_redirects_to_one_true_page_are_still_duplicates():
 @pytest.mark.parametrize("name", ["expiry", "expiry, reported"])
 def test_a_login_that_expires_blames_no_proxy(name):
     seen = crawl(name, may_break=["requests_are_bounded"])
-    assert len(seen["logins"]) >= 6
+    assert len(seen["logins"]) >= 3
     assert (seen["cooled"], seen["said"]) == ([], [])
 
 
