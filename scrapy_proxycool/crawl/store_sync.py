@@ -1,4 +1,12 @@
-"""Keeps the pool in step with a store. docs/stores.md has the time and ownership model."""
+"""Keeps the pool in step with a store.
+
+A pause is stored as the time that was left, by the store's clock, so workers' clocks need not
+agree. A worker may change a record only if it has seen the latest version, and otherwise takes
+over the stored state; an operator's disable and enable always win. A worker claims each probe and
+renews the claim, so that another takes over if it dies, and its late result is rejected. A store
+that takes no writes is away. Each worker then probes for itself, and later writes what changed,
+unless another wrote first.
+"""
 
 from __future__ import annotations
 

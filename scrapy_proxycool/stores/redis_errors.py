@@ -8,7 +8,7 @@ import redis
 
 from .base import StoreError, StoreRefused
 
-# All that an ACL user needs. docs/stores.md lists them too.
+# All that an ACL user needs. docs/guides.md lists them too.
 COMMANDS = (
     *("select", "time", "multi", "exec", "watch", "unwatch", "scan", "expire"),
     *("get", "mget", "set", "hincrby", "hgetall", "xadd", "xrange", "xrevrange"),

@@ -1,4 +1,4 @@
-"""A local site and real forwarding proxies whose faults can be scripted. See docs/ci.md."""
+"""A local site and real forwarding proxies whose faults can be scripted. See docs/guides.md."""
 
 from contextlib import suppress
 

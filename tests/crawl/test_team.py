@@ -56,15 +56,15 @@ class Shop(scrapy.Spider):
 def test_the_ci_guide_passes_on_a_project_that_follows_the_others(tmp_path, monkeypatch):
     monkeypatch.delenv("PROVIDER_TOKEN", raising=False)
     settings = [
-        example((ROOT / "docs/tiers.md").read_text(), "Tiers", "python"),
+        example(GUIDES, "Tiers", "python"),
         *(example(GUIDES, each, "python") for each in ("A fleet", "A metered gateway")),
-        example(GUIDES, "A nightly crawl on a paid list", "python"),
+        example(GUIDES, "A nightly crawl", "python"),
     ]
     write_project(tmp_path, "".join(settings), SHOP)
     (tmp_path / "saved_pages").mkdir()
     (tmp_path / "saved_pages/book.html").write_text("<h1>Emma</h1>")
     outputs = []
-    for line in example(GUIDES, "CI for a team", "sh").splitlines():
+    for line in example(GUIDES, "CI", "sh").splitlines():
         module, *arguments = shlex.split(line.removeprefix("python -m "))
         result = scrapy(*arguments, cwd=tmp_path, module=module)
         assert result.returncode == 0, result.stdout

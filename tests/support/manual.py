@@ -1,10 +1,10 @@
-"""Reads the README and the pages under docs/."""
+"""Reads the README, the changelog and the pages under docs/."""
 
 import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 _EXAMPLES = {
     f"{page.stem}_{number}": code
     for page in PAGES

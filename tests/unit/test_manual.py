@@ -69,7 +69,7 @@ def test_metrics():
 
 
 def test_diagram():
-    arrows = re.findall(r"(\w+) --> (\w+): (.+)", (ROOT / "docs/states.md").read_text())
+    arrows = re.findall(r"(\w+) --> (\w+): (.+)", (ROOT / "docs/decisions.md").read_text())
     assert {(old, event): new for old, new, event in arrows} == NEXT_STATE
 
 

@@ -294,7 +294,7 @@ def use_everything(url):
 
 
 def test_an_acl_user_needs_the_documented_commands_and_no_others(redis_server):
-    manual = (Path(__file__).parents[2] / "docs" / "stores.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "guides.md").read_text()
     (rule,) = re.findall(r"^ACL SETUSER (.*?)\n```", manual, re.MULTILINE | re.DOTALL)
     assert re.findall(r"\+(\w+)", rule) == list(COMMANDS)
     url = f"redis://crawler:secret@127.0.0.1:{redis_server.port}/1"

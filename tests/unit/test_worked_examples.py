@@ -1,4 +1,4 @@
-"""Runs each row of the worked examples in docs/states.md against the pool."""
+"""Runs each row of the worked examples in docs/decisions.md against the pool."""
 
 import heapq
 import itertools
@@ -150,7 +150,7 @@ class Crawl:
 
 
 @pytest.mark.parametrize(
-    "row", rows("states", "Worked examples"), ids=lambda row: ", ".join(list(row.values())[:4])
+    "row", rows("decisions", "Worked examples"), ids=lambda row: ", ".join(list(row.values())[:4])
 )
 def test_worked_example(row):
     crawl = Crawl(row)

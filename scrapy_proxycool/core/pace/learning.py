@@ -1,4 +1,4 @@
-"""Finding a rate limit that nobody states, from refusals alone. docs/pace.md has a plot."""
+"""Finding a rate limit that nobody states, from refusals alone. docs/decisions.md has a plot."""
 
 from __future__ import annotations
 
