@@ -21,6 +21,7 @@ from simulation.kinds import KINDS, draw
 from simulation.run import CPU_LIMIT, processes, run
 
 ROW = "{:28}{:>8}{:>16}{:>16}{:>16}{:>14}{:>12}{:>8}"
+CONTENDERS = ["proxycool", "rotating", "plain", "autothrottle"]
 MIN_PAGES = 150  # the faults pick theirs from among this many
 RIVALS_CPU_LIMIT = 300  # a rival that hammers a site for minutes is still allowed to finish
 
@@ -37,7 +38,7 @@ def arguments():
     add("--first", type=int, default=0, metavar="SEED", help="default: 0")
     add("--count", type=int, default=50, help="worlds of each kind (default: 50)")
     add("--replay", type=int, metavar="SEED", help="print one world's downloads and log")
-    add("--contender", choices=["proxycool", "rotating", "autothrottle"], default="proxycool")
+    add("--contender", choices=CONTENDERS, default="proxycool")
     add("--pages", type=int, help="in each world (default: 150 to 300)")
     add("-s", "--set", type=setting, action="append", default=[], metavar="NAME=JSON")
     add("--jobs", type=int, default=os.cpu_count(), help="worlds at once (default: one a core)")

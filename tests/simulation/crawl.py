@@ -83,19 +83,25 @@ class RoundRobin:
         request.meta["proxy"] = next(self.proxies)
 
 
-def autothrottle(world):
-    """Scrapy alone: AutoThrottle, the proxies in turn, and six attempts like the others."""
+def plain(world):
+    """Scrapy alone, with the proxies in turn and six attempts like the others."""
     return {
         **world.settings,
         "DOWNLOADER_MIDDLEWARES": {RoundRobin: 610},
         "ROUND_ROBIN_PROXIES": [proxy.url for proxy in world.proxies],
         "RETRY_TIMES": 5,
+    }
+
+
+def autothrottle(world):
+    return {
+        **plain(world),
         "EXTENSIONS": {"scrapy.extensions.throttle.AutoThrottle": 0},
         "AUTOTHROTTLE_ENABLED": True,
     }
 
 
-CONTENDERS = {each.__name__: each for each in (proxycool, rotating, autothrottle)}
+CONTENDERS = {each.__name__: each for each in (proxycool, rotating, plain, autothrottle)}
 
 
 class WorldSpider(scrapy.Spider):
