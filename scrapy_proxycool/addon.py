@@ -19,6 +19,7 @@ from .middleware import ProxyCoolMiddleware
 from .sessions import SessionInheritance, SessionJars
 
 COOKIES_PRIORITY = 700  # in Scrapy's defaults
+WEBRTC_POLICY = "webrtc-ip-handling-policy"
 
 
 class Addon:
@@ -38,6 +39,7 @@ class Addon:
                 wrap_components(settings)
                 _add_countries(settings)
                 _add_sessions(settings)
+                _confine_webrtc(settings)
         if settings.get("PROXYCOOL_ITEM_FIELD"):
             # Near the engine, so that it also sees the items that other middlewares add.
             settings.setdefault_in_component_priority_dict(
@@ -58,6 +60,19 @@ def _add_sessions(settings: BaseSettings) -> None:
     # Before the countries' jars, since a session's jar wins.
     add("DOWNLOADER_MIDDLEWARES", SessionJars, _cookies_priority(settings) - 2)
     add("SPIDER_MIDDLEWARES", SessionInheritance, 940)
+
+
+def _confine_webrtc(settings: BaseSettings) -> None:
+    """Or a page in Chromium could send UDP past the proxy, and so learn our own address."""
+    name = "PLAYWRIGHT_LAUNCH_OPTIONS"
+    options = settings.getdict(name)
+    arguments = list(options.get("args") or ())
+    is_remote = settings.get("PLAYWRIGHT_CDP_URL") or settings.get("PLAYWRIGHT_CONNECT_URL")
+    is_chromium = (settings.get("PLAYWRIGHT_BROWSER_TYPE") or "chromium") == "chromium"
+    if is_chromium and not is_remote and not any(WEBRTC_POLICY in each for each in arguments):
+        # The full browser reads the first, and its headless shell the second.
+        arguments += [f"--{each}{WEBRTC_POLICY}=disable_non_proxied_udp" for each in ("", "force-")]
+        settings.set(name, {**options, "args": arguments}, settings.getpriority(name) or 0)
 
 
 def _cookies_priority(settings: BaseSettings) -> int:

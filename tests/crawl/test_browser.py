@@ -67,6 +67,10 @@ def test_only_the_navigation_blames_a_proxy(lab, tmp_path):
     run("failures", lab, settings, folder=str(tmp_path))
 
 
+def test_webrtc_sends_nothing_past_the_proxy(lab):
+    run("webrtc", lab, {})
+
+
 def test_failures_are_told_apart_and_no_password_is_kept(tmp_path):
     faults = {
         ("http", "refuse"): (Fault.refuse(), "connection/connect"),

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import select
 import signal
+import socket
 from unittest.mock import patch
 
 import scrapy
@@ -23,6 +25,13 @@ QUIET = [
     "--no-first-run",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
 ]
+
+ASK_STUN = """async urls => {
+    const peer = new RTCPeerConnection({iceServers: [{urls}]});
+    peer.createDataChannel("data");
+    await peer.setLocalDescription();
+    await new Promise(done => setTimeout(done, 1000));
+}"""
 
 
 def browser_settings():
@@ -104,6 +113,13 @@ class Steps(Pages):
             {"proxy": self.own_proxy["server"]},
         ):
             assert isinstance(await self.error("/refused", **refused), proxycool.CannotCarry)
+
+    async def webrtc(self):
+        with socket.socket(type=socket.SOCK_DGRAM) as stun:
+            stun.bind(("127.0.0.1", 0))
+            ask = PageMethod("evaluate", ASK_STUN, f"stun:127.0.0.1:{stun.getsockname()[1]}")
+            await self.get("/call", playwright_page_methods=[ask])
+            assert select.select([stun], [], [], 0)[0] == []
 
     async def failures(self):
         slow = [PageMethod("wait_for_timeout", 2500)]
