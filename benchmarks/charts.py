@@ -23,6 +23,10 @@ from simulation.world import World
 DOCS = Path(__file__).parents[1] / "docs"
 CPU_LIMIT = 300
 GREY, BLUE, ORANGE, RED = "#6b7480", "#1b6ec2", "#d9822b", "#b3312c"
+CONTENDERS = {
+    "proxycool": ("scrapy-proxycool", BLUE),
+    "rotating": ("scrapy-rotating-proxies", ORANGE),
+}
 
 
 def chart(title, **labels):
@@ -33,47 +37,6 @@ def chart(title, **labels):
     axes.set(**labels)
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
-
-
-# A dirty list
-
-DIRTY_PAGES = 2000
-TIMEOUT = 10  # at the default of 180 s, the rival spends nearly all its time on hung proxies
-CONTENDERS = {
-    "proxycool": ("scrapy-proxycool", BLUE),
-    "rotating": ("scrapy-rotating-proxies", ORANGE),
-}
-
-
-def arrivals(trace, ideal):
-    """When each page came, in the crawl and in the ideal one."""
-    return [sorted(each.time for each in own.endings if each.right) for own in (trace, ideal)]
-
-
-def dirty_list(seed):
-    impatient = partial(draw, pages=DIRTY_PAGES, settings={"DOWNLOAD_TIMEOUT": TIMEOUT})
-    world = impatient("dirty_list", seed)
-    print(world)
-    figure, axes = chart(
-        f"{len(world.proxies)} proxies, of which {len(world.unharmed)} work; "
-        f"DOWNLOAD_TIMEOUT = {TIMEOUT}",
-        xlabel="seconds",
-        ylabel="pages crawled",
-    )
-
-    def plot(times, label, colour, style="-"):
-        label = f"{label}: {len(times):,} pages in {times[-1]:.0f} s"
-        print(label)
-        axes.plot(times, range(1, len(times) + 1), style, color=colour, label=label, linewidth=2)
-
-    crawl = partial(run, "dirty_list", seed, cpu_limit=CPU_LIMIT, draw=impatient, observe=arrivals)
-    for contender, (label, colour) in CONTENDERS.items():
-        times, ideal_times = crawl(contender=contender).observed
-        plot(times, label, colour)
-    plot(ideal_times, "told which ones work", GREY, "--")
-    axes.set(xlim=(0, None), ylim=(0, None))
-    figure.legend(frameon=False, loc="outside lower center", ncols=2)
-    return figure
 
 
 # A hidden limit that moves
@@ -163,7 +126,8 @@ BURN_PAGES = 3000
 
 def arrivals_and_bans(trace, ideal):
     [limit] = trace.world.faults
-    return *arrivals(trace, ideal), limit.bans, trace.seconds
+    arrivals = (sorted(each.time for each in own.endings if each.right) for own in (trace, ideal))
+    return *arrivals, limit.bans, trace.seconds
 
 
 def burn(seed):
@@ -212,7 +176,7 @@ def burn(seed):
 
 
 if __name__ == "__main__":
-    charts = {"dirty-list": dirty_list, "pace": pace, "burn": burn}
+    charts = {"pace": pace, "burn": burn}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("charts", nargs="*", help=f"any of {', '.join(charts)}; default: all")
     parser.add_argument("--seed", type=int, default=0)

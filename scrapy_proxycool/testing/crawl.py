@@ -21,7 +21,11 @@ from .. import signals
 from ..core.states import Transition
 from ..doors.settings import crawler_process
 
-_CHILD = "import sys; from scrapy_proxycool.testing.crawl import main; main(sys.argv[1])"
+# Imports make no garbage, so collecting it meanwhile would only slow every test.
+_CHILD = (
+    "import gc, sys; gc.disable(); from scrapy_proxycool.testing.crawl import main; "
+    "gc.freeze(); gc.enable(); main(sys.argv[1])"
+)
 
 
 def lab_settings(proxies: list[Any], own: Collection[str] = ()) -> dict[str, Any]:

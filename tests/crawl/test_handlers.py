@@ -147,7 +147,8 @@ def test_squid_and_tinyproxy_with_wrong_logins(proxycool_lab, tmp_path, scheme):
         crawl = lab.crawl(Pages, {**LONG, "PROXYCOOL_PROXIES": right + wrong}, urls=wanted)
     assert_all_served(crawl, wanted)
     assert {each.endpoint: each.cause for each in cooled(crawl)} == {
-        parse_url(url).label: "auth" for url in wrong
+        f"{parse_url(url).label}-2": "auth"  # the right password has the same label, and is first
+        for url in wrong
     }
     assert not any("proxy-authorization" in hit.headers for hit in lab.hits)
 

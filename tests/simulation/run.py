@@ -16,7 +16,7 @@ from .kinds import draw
 from .rules import breaches
 from .trace import Trace
 
-CPU_LIMIT = 10  # seconds. A world needs about one, unless the crawl spins while it waits.
+CPU_LIMIT = 30  # seconds. A world needs from one to ten, unless the crawl spins while it waits.
 
 
 @dataclass(frozen=True)

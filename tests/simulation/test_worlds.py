@@ -25,7 +25,7 @@ def test_the_rules_hold(kind, seed):
 
 @pytest.mark.parametrize(("kind", "seed"), AMID_BANS)
 def test_bad_pages_amid_bans_cost_no_good_page(kind, seed):
-    result = run(kind, seed, cpu_limit=60)
+    result = run(kind, seed)
     assert result.finished
     assert result.lost == 0
     assert result.breaches.keys() <= {"time_is_bounded", "requests_are_bounded"}, result
