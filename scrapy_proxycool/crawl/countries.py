@@ -16,7 +16,7 @@ from ..compat.engine import engine_of
 from ..core import values
 from ..core.values import ConfigError
 from ..doors.settings import component_classes
-from .life import is_lent
+from .life import is_lent, is_set_up
 from .record import KEY
 from .robots import robots_netloc
 
@@ -102,7 +102,7 @@ class Countries:
 
     def _spare(self, request: Request) -> str:
         """Scrapy's own requests, for robots.txt and media files, have none of their page's meta."""
-        if request.callback is not NO_CALLBACK:
+        if request.callback is not NO_CALLBACK or is_set_up(request):
             return ""
         if netloc := robots_netloc(request):  # its pages are waiting, and have yet to come here
             for page in engine_of(self._crawler).downloader.active:

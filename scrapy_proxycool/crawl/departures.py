@@ -33,7 +33,7 @@ from .driver import Driver
 from .marked_cookies import MarkedCookies
 from .record import CrawlPage
 from .replicas import Replica
-from .session_pages import SessionPages, browser_life
+from .session_pages import SessionPages
 from .store_sync import StoreSync
 from .telemetry import Telemetry
 from .watchdog import INTERRUPTED, Download
@@ -87,7 +87,7 @@ class Departures:
                 self._sync.ended(lease)
             raise LeaseWithdrawn
         download = Download(request, lease, page.handler, self._review, self._driver.now)
-        download.transfer.life = browser_life(page)
+        download.transfer.life = page.life.jar if page.life else None
         if self._driver.closing and lease.trial and download.can_be_put_off:
             raise LeaseWithdrawn
         if lease.moved_from:

@@ -36,6 +36,8 @@ class Life:
     address: str | None = None  # of the latest exit that it tried, unless that is a gateway's
     served: int = 0
     busy: WeakSet[Request] = field(default_factory=WeakSet)
+    redirects_due: int = 0  # on their way back through the scheduler
+    redirected_at: float = 0.0
     is_over: bool = False
     failure: GiveUp | None = None  # what its pages get, if they are not to wait for another life
 

@@ -21,7 +21,7 @@ from twisted.internet.defer import Deferred
 from ..config import Config
 from ..core.events import GiveUp, Reason
 from ..core.policy import Policy
-from ..core.pool import MAX_SESSIONS
+from ..core.pool import MAX_SESSIONS, Kind
 from ..core.states import State
 from ..core.values import ConfigError
 from ..doors.settings import component_classes
@@ -117,13 +117,22 @@ class Lives:
             if life.ready_at is not None and not self._is_full(life, claim.policy):
                 self._turns = seat.last_turn = self._turns + 1
                 return life
-            if life.ready_at is not None and not life.busy:
+            if life.ready_at is not None and not self._is_in_use(life):
                 self.end(life)
             elif not life.is_over:
                 await self._wait(seat, request, is_draining=life.ready_at is not None)
             if life.failure:
                 return life
         return Life(claim.session, claim.place, True, is_over=True)
+
+    def expect_redirect(self, life: Life) -> None:
+        life.redirects_due += 1
+        life.redirected_at = self._driver.now()
+
+    def _is_in_use(self, life: Life) -> bool:
+        """A redirect is awaited only so long, since it may have been dropped."""
+        is_recent = self._driver.now() - life.redirected_at < RECHECK
+        return bool(life.busy or (life.redirects_due and is_recent))
 
     def _is_full(self, life: Life, policy: Policy) -> bool:
         assert life.ready_at is not None
@@ -138,15 +147,25 @@ class Lives:
         first = self._seat(PoolKey(claim.site, 0), claim)
         if self.has_hook and not first.was_set_up:  # they may all have the same wrong password
             return first
-        seats = [self._seat(PoolKey(claim.site, n), claim) for n in range(self._size(claim.policy))]
+        seats = [self._seat(PoolKey(claim.site, n), claim) for n in range(self._size(claim))]
         return min(seats, key=lambda seat: (bool(seat.stopped), seat.load, seat.last_turn))
 
-    def _size(self, policy: Policy) -> int:
+    def _size(self, claim: Claim) -> int:
         """A pool's sessions never end, so one that found no exit of its own would wait for ever."""
-        pool, size = self._driver.pool, policy.session_pool
-        if policy.session_exclusive and (exits := pool.counts()[State.ELIGIBLE]) < size:
-            return size if any(each.has_placeholder for each in pool.endpoints) else max(1, exits)
-        return size
+        pool, policy = self._driver.pool, claim.policy
+        if not policy.session_exclusive:
+            return policy.session_pool
+        kind = Kind(policy.tags, lambda endpoint: True, claim.country)
+        exits: set[str] = set()
+        for each in filter(kind.matches, pool.endpoints):
+            if policy.tiers and each.tags.isdisjoint(policy.tiers):
+                continue
+            if each.has_placeholder:
+                return policy.session_pool
+            exits.add(each.exit or each.label)
+            if len(exits) == policy.session_pool:
+                break
+        return max(1, min(len(exits), pool.counts()[State.ELIGIBLE]))
 
     def _seat(self, key: Hashable, claim: Claim) -> Seat:
         places = self._seats.setdefault(key, {})

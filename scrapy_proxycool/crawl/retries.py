@@ -103,6 +103,7 @@ class Retries:
             self._lost.passed_on(request, page)
         if page.redirected_by is page.lease:
             page.origin = request.copy()
+            page.origin.meta["dont_cache"] = True  # the cache may keep the redirect
         elif not is_redirect:
             self._block_pages.served(page, request)
         self._records.save(page, request, keep=is_redirect)

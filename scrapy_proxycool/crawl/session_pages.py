@@ -44,7 +44,9 @@ class SessionPages:
         if not (life or claim.needs_session):
             request.meta.pop(MARK, None)
             return
-        if not life:
+        if life:
+            life.redirects_due = max(0, life.redirects_due - 1)
+        else:
             life = await self._lives.life_for(request, claim)
             redirects = request.meta.get("redirect_times", 0)
             mark = mark or Mark(None, request.url, redirects, _is_safe(request), life.renews)
@@ -183,6 +185,8 @@ class SessionPages:
         if not life.can_use(lease):  # it had set out on two exits, before either had answered
             self._lives.end(life)
         life.exit = life.exit or exit_of(lease)
+        if lease in page.redirects:
+            self._lives.expect_redirect(life)
         is_page = page.verdict is Verdict.DELIVER and lease not in page.redirects
         life.served += is_page and not is_set_up(request)
 
@@ -201,13 +205,6 @@ class SessionPages:
         take_jar_back(request)
         if jar is not None and "cookiejar" not in request.meta and not self._lives.named(jar):
             self._lives.drop_jar(jar)  # which a late response has made anew
-
-
-def browser_life(page: CrawlPage) -> str | None:
-    """Unless its session starts afresh by itself, a context keeps its cookies wherever it goes."""
-    life, policy = page.life, page.policy
-    is_mortal = life and (life.renews or policy.session_max_pages or policy.session_max_age)
-    return life.jar if life and is_mortal else None
 
 
 def _is_safe(request: Request) -> bool:
@@ -243,4 +240,4 @@ def _refused_at_once(request: Request, page: CrawlPage, life: Life) -> GiveUp | 
 def _before_redirects(request: Request, mark: Mark) -> Request:
     """For a page whose first request is not at hand, as in another run."""
     meta = {k: v for k, v in request.meta.items() if not str(k).startswith("redirect_")}
-    return request.replace(url=mark.url, meta=meta)
+    return request.replace(url=mark.url, meta=meta | {"dont_cache": True})

@@ -22,7 +22,7 @@ FIRST_PAUSE = 5.0  # after a failure that names no time; it doubles
 MAX_PAGE_WAIT = 180.0
 MAX_LIST_WAIT = 1800.0
 REDIRECTS = {301, 302, 303, 307, 308}
-NO_SUCH_PAGE = {400, 404, 416, 422}
+NO_SUCH_PAGE = {400, 401, 403, 404, 416, 422}
 PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
 # Where a provider's documentation says to connect when its API gives an entry no address.
 GATEWAYS = {"proxy.webshare.io": "p.webshare.io"}

@@ -163,6 +163,18 @@ def test_a_challenge_that_the_browser_passes_is_no_ban(lab):
     }, crawl.log
 
 
+def test_a_contexts_cookies_stay_in_their_country(lab):
+    lab.pages = {"/de": '<script>document.cookie = "market=de"</script>'}
+    countries = zip(lab.proxy_urls, ("de", "fr"), strict=False)
+    settings = {
+        "PROXYCOOL_PROXIES": [{"url": url, "country": country} for url, country in countries],
+        "PLAYWRIGHT_PROCESS_REQUEST_HEADERS": None,
+    }
+    run("countries", lab, settings)
+    cookies = {hit.path: hit.headers.get("cookie") for hit in lab.hits}
+    assert (cookies["/fr"], cookies["/de/again"]) == (None, "market=de")
+
+
 def test_a_session_that_starts_afresh_logs_a_new_context_in(lab):
     logins = [Fault.answer(200, b"in", headers={"Set-Cookie": f"login{n}=1"}) for n in (2, 1)]
     lab.script = lambda hit: logins.pop() if hit.path == "/enter" else None

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from programs import scrapy
-from spiders import Members, Pages, failed, served, urls
+from spiders import Members, Pages, assert_all_served, failed, served, urls
 
 from scrapy_proxycool.testing import Fault
 
@@ -51,7 +51,7 @@ def test_each_session_has_a_jar_unless_the_request_names_one(lab):
     assert (cookies["/dee/pay"], cookies["/nobody"]) == ("cy=1; dee=1", None)
 
 
-def test_a_resumed_job_logs_in_again_though_it_has_seen_the_login_page(lab, tmp_path):
+def expire_logins(lab):
     pages = Counter()
 
     def two_pages_a_login(hit):
@@ -61,6 +61,29 @@ def test_a_resumed_job_logs_in_again_though_it_has_seen_the_login_page(lab, tmp_
         return None
 
     lab.script, lab.pages = two_pages_a_login, {"/login": "Please sign in"}
+
+
+def test_a_cached_redirect_to_the_login_page_loses_no_page(lab, tmp_path):
+    expire_logins(lab)
+    settings = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path), "CONCURRENT_REQUESTS": 2}
+    wanted = urls(lab, 8)
+    assert_all_served(lab.crawl(Members, settings, urls=wanted, enter=lab.url("/enter")), wanted)
+
+
+def test_a_session_that_is_too_old_lasts_for_a_posts_redirect(lab):
+    def redirect_posts(hit):
+        moved = Fault.answer(302, headers={"Location": hit.path.replace("/p", "/done")})
+        return moved if hit.path.startswith("/p") else None
+
+    lab.script = redirect_posts
+    posts = [{"url": url, "method": "POST"} for url in urls(lab, 12)]
+    settings = {"PROXYCOOL_SESSION_MAX_AGE": 0.001, "PROXYCOOL_SESSION_MAX_PAGES": 1}
+    crawl = lab.crawl(Members, settings, urls=posts, enter=lab.url("/enter"))
+    assert_all_served(crawl, urls(lab, 12, "done"))
+
+
+def test_a_resumed_job_logs_in_again_though_it_has_seen_the_login_page(lab, tmp_path):
+    expire_logins(lab)
     settings, wanted = {"JOBDIR": str(tmp_path), "CONCURRENT_REQUESTS": 2}, urls(lab, 16)
     arguments = {"urls": wanted, "enter": lab.url("/enter")}
     first = lab.crawl(Members, {**settings, "CLOSESPIDER_ITEMCOUNT": 4}, **arguments)
@@ -74,3 +97,16 @@ def test_example_takes_more_accounts_than_proxies_to_the_end(tmp_path):
     log = scrapy("crawl", "accounts", cwd=project).stdout
     assert "'item_scraped_count': 6," in log
     assert log.count("are waiting, since each proxy already has one") == 1
+
+
+def test_an_exclusive_pool_is_no_larger_than_its_country(lab):
+    countries = zip(lab.proxy_urls, ("de", "fr", "fr", "fr"), strict=True)
+    settings = {
+        "PROXYCOOL_PROXIES": [{"url": url, "country": country} for url, country in countries],
+        "PROXYCOOL_SESSION_POOL": 3,
+        "PROXYCOOL_SESSION_EXCLUSIVE": True,
+    }
+    wanted = urls(lab, 6)
+    crawl = lab.crawl(Pages, settings, urls=wanted, meta={"proxycool": {"country": "de"}})
+    assert_all_served(crawl, wanted)
+    assert crawl.stats["proxycool/sessions_started"] == 1

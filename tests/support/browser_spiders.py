@@ -114,6 +114,10 @@ class Steps(Pages):
         ):
             assert isinstance(await self.error("/refused", **refused), proxycool.CannotCarry)
 
+    async def countries(self):
+        for path in ("/de", "/fr", "/de/again"):
+            await self.get(path, playwright_context="shop", proxycool={"country": path[1:3]})
+
     async def webrtc(self):
         with socket.socket(type=socket.SOCK_DGRAM) as stun:
             stun.bind(("127.0.0.1", 0))

@@ -115,6 +115,7 @@ FIRST = {"data": page(1), "page": 1, "total": 5}
         [answer({"data": page(1), "next_cursor": "abc"})],
         [answer(FIRST), answer(FIRST)],
         [answer(FIRST), answer({**FIRST, "page": 2, "data": []})],
+        [answer(FIRST), Fault.answer(403)],
         [answer(FIRST), Fault.answer(404)],
         [answer(FIRST), Fault.answer(422)],
     ],
@@ -127,7 +128,8 @@ def test_list_with_more_than_can_be_reached_draws_a_warning(provider, answers, c
 
 
 def test_page_that_is_refused_fails_the_whole_reading(provider):
-    provider.script = lambda hit: Fault.answer(403) if "page" in hit.path else answer(FIRST)
+    first = answer(page(1), {"Link": f"<{provider.url('/list?page=2')}>; rel=next"})
+    provider.script = lambda hit: Fault.answer(403) if "page" in hit.path else first
     with pytest.raises(ConfigError, match="page 2: the server answered 403"):
         load(provider.url("/list"))
 
