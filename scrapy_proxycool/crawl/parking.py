@@ -22,8 +22,9 @@ from ..compat.wrappers import scheduler_wrapper
 from .backlog import Backlog, Lane
 from .clock import Timer
 from .driver import Driver
+from .life import mark_of
 from .meta import PageReader
-from .record import Records
+from .record import Records, is_successor
 from .start_urls import take_start_urls
 from .telemetry import Telemetry
 
@@ -64,8 +65,13 @@ class Parking:
         back_out_while(crawler, self._is_paused)
 
     def _lane_of(self, request: Request) -> Lane:
-        # A retry has been here before, so it adds nothing, and its evidence is waiting for it.
-        return None if self._records.is_retry(request) else self._reader.lane_of(request)
+        return None if self._is_awaited(request) else self._reader.lane_of(request)
+
+    def _is_awaited(self, request: Request) -> bool:
+        """A retry's evidence waits for it, and so does the session of a redirect."""
+        mark = mark_of(request)
+        is_redirect = mark and mark.is_redirected(request) and is_successor(request)
+        return bool(is_redirect) or self._records.is_retry(request)
 
     def park(self, request: Request, *, is_untried: bool) -> Callable[[], None]:
         lane = self._reader.lane_of(request) or ("", "")
@@ -133,7 +139,7 @@ class Parking:
     def enqueue_request(self, request: Request) -> bool:
         if self._paused_until and self._backlog.can_go(request):
             self._paused_until = 0.0
-        if self._records.is_retry(request) and self._reader.lane_of(request) in self._crowded:
+        if self._is_awaited(request) and self._reader.lane_of(request) in self._crowded:
             self._backlog.hand_over(request)  # or it might lie behind all that stay
             return True
         return self._backlog.push(request)

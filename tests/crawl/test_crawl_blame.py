@@ -198,7 +198,7 @@ def test_proven_proxy_that_hangs_is_left_long_before_the_timeout(lab, fault, cau
     crawl = lab.start(Pages, LONG, urls=(wanted := urls(lab, 500))).wait(60)
     assert_all_served(crawl, wanted)
     assert [each.cause for each in cooled(crawl)] == [cause]
-    assert sum(hit.fault is fault for hit in lab.hits) <= 10
+    assert sum(hit.fault is fault for hit in lab.hits) <= 16  # of its even share of 115
 
 
 def test_pages_that_are_all_sent_to_one_block_page_do_not_vanish_as_duplicates(lab):

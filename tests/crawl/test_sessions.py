@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from programs import scrapy
@@ -71,15 +72,13 @@ def test_a_cached_redirect_to_the_login_page_loses_no_page(lab, tmp_path):
 
 
 def test_a_session_that_is_too_old_lasts_for_a_posts_redirect(lab):
-    def redirect_posts(hit):
-        moved = Fault.answer(302, headers={"Location": hit.path.replace("/p", "/done")})
-        return moved if hit.path.startswith("/p") else None
-
-    lab.script = redirect_posts
-    posts = [{"url": url, "method": "POST"} for url in urls(lab, 12)]
-    settings = {"PROXYCOOL_SESSION_MAX_AGE": 0.001, "PROXYCOOL_SESSION_MAX_PAGES": 1}
-    crawl = lab.crawl(Members, settings, urls=posts, enter=lab.url("/enter"))
-    assert_all_served(crawl, urls(lab, 12, "done"))
+    moved = replace(Fault.answer(302, headers={"Location": "/done"}), delay=0.5)
+    lab.script = lambda hit: moved if hit.path == "/pay" else None
+    first, *later = urls(lab, 4)
+    steps = [first, {"url": lab.url("/pay"), "method": "POST"}, *later]
+    settings = {"PROXYCOOL_SESSION_MAX_AGE": 0.001, "CONCURRENT_REQUESTS": 2}
+    crawl = lab.crawl(Members, settings, urls=steps, enter=lab.url("/enter"))
+    assert_all_served(crawl, [first, *later, lab.url("/done")])
 
 
 def test_a_resumed_job_logs_in_again_though_it_has_seen_the_login_page(lab, tmp_path):
