@@ -2,7 +2,7 @@
 
 import pytest
 
-from .kinds import GROUPS, KINDS, name_of
+from .kinds import CONTENT_GROUPS, GROUPS, KINDS, name_of
 from .run import run
 
 # Block pages beside the duplicate filter, on another host, and in a session; liars that agree.
@@ -11,7 +11,7 @@ ONCE_FAILED = [443, 776]
 # Bad pages amid repeated bans. These miss the bounds on speed, as docs/benchmarks.md reports.
 AMID_BANS = [("timed_bans_and_forbidden", 0), ("mixed", 621)]
 # The mixtures draw on these faults too, so half of them run alone only in the benchmark.
-LEFT_OUT = {name_of(fault) for group in GROUPS for fault in group[1::2]}
+LEFT_OUT = {name_of(fault) for group in GROUPS + CONTENT_GROUPS for fault in group[1::2]}
 QUICK = [
     *((kind, 0) for kind in KINDS if kind not in LEFT_OUT and (kind, 0) not in AMID_BANS),
     *(("mixed", seed) for seed in [1, 2, *HARD_MIXTURES, *ONCE_FAILED]),
