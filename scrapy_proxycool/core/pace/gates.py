@@ -7,7 +7,7 @@ next from the moment that this one departs.
 from __future__ import annotations
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 
 from ..recent import Recent
@@ -26,7 +26,7 @@ class Gate:
 
     def __init__(self) -> None:
         self.last = -math.inf
-        self.closed_until = -math.inf  # other processes have its turn
+        self.closed_until = -math.inf  # it is backing off, or other processes have its turn
         self.is_lent = False
         self.refusals = self.first_refusal = 0  # how many in a row, and from which serial
         self.allowance: Allowance | None = None
@@ -62,7 +62,6 @@ class AccountPace:
 
 class SitePace(AccountPace):
     __slots__ = (
-        "best_share",
         "counter",
         "crowding",
         "lead",
@@ -79,7 +78,6 @@ class SitePace(AccountPace):
         self.prune_at = 64
         self.usage: Recent[str, Usage] = Recent(MAX_ADDRESSES)  # by address
         self.spread = 1.0  # the number of full shares in the learned rate
-        self.best_share = 1.0
         self.lead = Lead()
         self.crowding = Crowding()
         self.counter: SharedCounter | None = None
@@ -92,10 +90,16 @@ class SitePace(AccountPace):
     def usage_of(self, address: str, now: float) -> Usage:
         return self.usage.keep(address, self.usage.get(address) or Usage(address, now))
 
+    def served_share(self, address: str) -> float:
+        """How often it has been served lately, beside the address that was served most."""
+        counts = Counter(each for _, each in self.recent)
+        if 2 * len(counts) > RECENT:  # too many to compare
+            return 1.0
+        return (counts[address] + 0.5) / (max(counts.values(), default=0) + 0.5)
+
     def respread(self, resting: Iterable[str]) -> None:
         """Divide the learned rate among the addresses that have been served lately, or rest."""
         addresses = {address for _, address in self.recent}.union(resting)
         shares = [self.usage[each].share for each in addresses if each in self.usage] or [1.0]
-        self.best_share = max(shares)
-        spread = sum(shares) / self.best_share
+        spread = sum(shares)
         self.spread = spread if len(self.recent) == RECENT else max(spread, self.spread)

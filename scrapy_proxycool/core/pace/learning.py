@@ -1,139 +1,185 @@
-"""Finding a rate limit that nobody states, from refusals alone. docs/decisions.md has a plot."""
+"""Finding a rate limit that nobody states, from refusals alone. docs/decisions.md has a plot.
+
+While a limit refuses requests, the rate that is served is the limit. So each round of refusals cuts
+the pace to just under that rate, and each success raises it, ever more boldly. Refusals that come
+by chance would wear the pace down for ever. They show themselves by going on at a far lower rate.
+"""
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
-from .refusals import RefusalNoise
-
-DEEPEST_CUT, LIGHTEST_CUT = 0.5, 0.93
-FIRST_STEP, LARGEST_STEP = 0.0005, 0.01  # the rise with each success
-PATIENCE = 60  # successes, after which the step has doubled: the limit may have lifted
-WARY_PATIENCE = 1000  # near a limit that draws a penalty
-BARREN_ROUNDS = 2  # with no success between, after which slowing down is evidently no use
+UNDER, TEST_RATE, DEEPEST_CUT = 0.93, 0.7, 0.5
+FIRST_STEP, LARGEST_STEP = 0.0005, 0.01  # the rise with each success, at the usual patience
+EAGER, PATIENT, WARY = 15, 60, 1000
+STRAY = 0.03  # the share of requests that may always be refused without a cut
+MOST_CHANCE = 0.5  # a greater share is always a limit
+CONVINCING = 5  # refusals, by which chance is told from a limit
 MIN_RATE = 1 / 600
 LIFTED = 3  # a pace this many times what the crawl achieves no longer holds anything back
 WINDOW_MARGIN = 1.05
 
 
-class LearnedRate:
-    """Cut once for each round of refusals, and raised with each success, ever more boldly."""
+@dataclass(slots=True)
+class Stretch:
+    """What became of the requests since some moment."""
 
+    since: float | None = None
+    served: int = 0
+    refused: int = 0
+
+    @property
+    def share(self) -> float:
+        return self.refused / max(self.served + self.refused, 1)
+
+
+class LearnedRate:
     def __init__(self) -> None:
         self.rate: float | None = None  # requests a second
         self._cut_serial = 0
-        self._accepted = 0  # in the present round
-        self._missed = 0  # its turns that came to nothing, for some other reason
-        self._began = math.inf  # that round
-        self._average: float | None = None  # of the latest long round
-        self._barren = 0  # rounds in a row without a success
-        self._patience = PATIENCE
+        self._round, self._first_rate = Stretch(), 0.0  # since the last cut, and what that left
+        self._excess = 0.0  # refusals beyond those that chance explains
+        self._clean = 0  # successes since the last refusal, of any address
+        self._limit: float | None = None  # the rate served in the latest long round
+        self._is_wary = False  # going over the limit draws a penalty
+        self._fall, self._top = Stretch(), 0.0  # since the pace was last at its height
+        self._test: Stretch | None = None  # at a rate that no limit would refuse
+        self._chance: Stretch | None = None  # once a test has failed
         self._before_penalty: float | None = None  # the rate last cut, until a penalty shows
-        self._resumed: float | None = None  # when the last wait that the site asked for ended
-        self._in_window = 0  # accepted since then
-        self._noise = RefusalNoise()
+        self._window: Stretch | None = None  # since the last wait that the site asked for
 
     @property
     def has_windows(self) -> bool:
-        return self._resumed is not None
+        return self._window is not None
 
     @property
-    def _is_wary(self) -> bool:
-        return self._patience > PATIENCE
-
-    def adopt(self, rate: float, latest_serial: int) -> None:
-        """Start from what a slow stretch, another process or an earlier run has shown."""
-        self.rate, self._accepted, self._began = rate, 0, math.inf
-        self._cut_serial, self._noise.test = latest_serial, None
-
-    def scale(self, factor: float) -> None:
-        """This process's share of the limit has changed, so its own record no longer applies."""
-        if self.rate:
-            self._before_penalty = self._average = None
-            self.adopt(self.rate * factor, self._cut_serial)
+    def _patience(self) -> int:
+        """Successes, after which the step has doubled."""
+        if self._is_wary and self._limit:
+            return WARY
+        return PATIENT if self._is_wary or self._limit else EAGER
 
     def explains(self, serial: int) -> bool:
         """Whether the request was sent too fast, by what has been learned since."""
         return serial <= self._cut_serial
 
-    def accepted(self, serial: int, achieved: float, now: float) -> None:
-        self._accepted += 1
-        self._in_window += 1
-        if resume_at := self._noise.accepted(is_new=not self.explains(serial)):
-            self.adopt(resume_at, self._cut_serial)
-            self._began = now
-        if self.rate is None or self._noise.test:
+    def adopt(self, rate: float, latest_serial: int) -> None:
+        """Start from what another process or an earlier run has shown."""
+        self._limit = rate
+        self._begin_round(rate, latest_serial, None)
+
+    def scale(self, factor: float) -> None:
+        """This process's share of the limit has changed, so its own record no longer applies."""
+        if self.rate:
+            self._before_penalty, self._top = None, 0.0
+            self.adopt(self.rate * factor, self._cut_serial)
+
+    def accepted(self, achieved: float) -> None:
+        for stretch in (self._round, self._test or self._fall, self._chance, self._window):
+            if stretch:
+                stretch.served += 1
+        self._clean += not (self._is_wary and achieved == math.inf)
+        chance = min(2 * max(self._chance.share if self._chance else 0, STRAY), MOST_CHANCE)
+        self._excess = max(0.0, self._excess - chance / (1 - chance))
+        if self.rate is None:
             return
-        boldness = (self._accepted / self._patience) ** 2
-        self.rate *= 1 + min(FIRST_STEP * (1 + boldness), LARGEST_STEP) * PATIENCE / self._patience
+        if self._test:
+            if self._test.served * max(self._fall.share, STRAY) > CONVINCING:  # so the limit is real
+                self.rate, self._test, self._top = self.rate / TEST_RATE, None, 0.0
+            return
+        boldness = (self._clean / self._patience) ** 2
+        self.rate *= 1 + min(FIRST_STEP * (1 + boldness) * PATIENT / self._patience, LARGEST_STEP)
         if boldness > 1 and self.rate > LIFTED * achieved:
             self._unpace()
 
     def missed(self) -> None:
-        self._missed += 1
+        """A turn came to nothing for some other reason, which must not lower the rate."""
+        self._round.served += 1
+
+    def excused(self) -> None:
+        """One address or page is refused, which cuts nothing but is no time to grow bolder."""
+        self._clean = 0
 
     def refused(self, latest_serial: int, achieved: float, now: float) -> bool:
-        """Begin a new round. Returns False if our speed is not the reason."""
-        if self._noise.test:
-            if self._noise.is_proved():
-                self._unpace()
-            return self.rate is not None
-        if self._noise.explains_refusal(is_paced=self.rate is not None):
-            return False
-        self._barren = 0 if self._accepted else self._barren + 1
-        if self._barren > BARREN_ROUNDS:
+        """Count a refusal, which may end the round. Returns whether our speed is the reason."""
+        for stretch in (self._round, self._test or self._fall, self._chance):
+            if stretch:
+                stretch.refused += 1
+        self._excess, self._clean = self._excess + 1, 0
+        if self._test:
+            return self._refused_in_test(self._test)
+        allowed = 2 * CONVINCING if self._chance else 0 if self._limit else 1
+        is_barren = self.rate is not None and not self._fall.served
+        if self._excess <= allowed or (is_barren and self.rate < DEEPEST_CUT**2 * self._top):
             return False
         rate = self._before_penalty = self._cut(achieved, now)
-        self._begin_round(
-            rate if self._is_wary else self._noise.end_round(rate, now), latest_serial
-        )
-        self._began = now
+        self._begin_round(self._follow_fall(rate), latest_serial, now)
         return True
 
     def _cut(self, achieved: float, now: float) -> float:
         if self.rate is None:
-            return DEEPEST_CUT * achieved
-        rate = min(self.rate, 2 * achieved)
-        if self._accepted > PATIENCE / 2 and now > self._began:  # a burst hides the limit till late
-            # The crawl may have been idle, or the limit lower, for much of the round.
-            least = 0.0 if self._is_wary else DEEPEST_CUT * min(rate, achieved)
-            self._average = max((self._accepted + self._missed) / (now - self._began), least)
-            return LIGHTEST_CUT * min(self._average, rate)
-        if self._average and rate > LIGHTEST_CUT**4 * self._average:
-            return LIGHTEST_CUT * rate
-        # The sooner the refusal, the further off the limit.
-        return rate * min(max(DEEPEST_CUT, self._accepted / (self._accepted + 1)), LIGHTEST_CUT**2)
+            return UNDER * achieved
+        since, served = self._round.since, self.rate * (1 - self._round.share)
+        if since is not None and now > since:
+            served = self._round.served / (now - since)
+        if self._round.served > PATIENT / 2:  # the crawl may have been idle for some of it
+            self._limit = min(max(served, TEST_RATE * self._first_rate), self.rate)
+            return UNDER * self._limit
+        if self._limit:  # a short round says little beside a long one
+            return UNDER * min(self.rate, self._limit)
+        return UNDER * min(max(served, DEEPEST_CUT * self.rate), self.rate)
+
+    def _follow_fall(self, rate: float) -> float:
+        """The next round's rate, which is a test if a few refusals keep bringing the pace down."""
+        is_few = STRAY / 2 < self._fall.share < MOST_CHANCE
+        if rate >= self._top or (self._fall.served and not is_few):
+            self._fall, self._top = Stretch(), rate
+        elif is_few and self._fall.refused > CONVINCING and rate < TEST_RATE * self._top:
+            if not self._is_wary:
+                self._test = Stretch()
+                return TEST_RATE * rate
+        return rate
+
+    def _refused_in_test(self, test: Stretch) -> bool:
+        """One refusal may be left over from before."""
+        if test.refused < 2:
+            return True
+        if test.share > MOST_CHANCE:
+            self._test, self._top = None, 0.0
+            return True
+        chance = self._fall
+        self._unpace()
+        self._chance, self._fall, self._excess = chance, Stretch(), 0.0
+        return False
 
     def penalised(self, latest_serial: int, now: float) -> bool:
         """Going over the limit has shut a route out for longer than a pause. False if no news."""
-        if (rate := self._before_penalty) is None or self._noise.is_known:
+        if (rate := self._before_penalty) is None:
             return False
-        rate = min(rate, self.rate or rate)
-        self._before_penalty, self._noise = None, RefusalNoise()
-        self._patience = WARY_PATIENCE if self._average else 2 * PATIENCE
-        self._begin_round(LIGHTEST_CUT ** (2 if self._average else 5) * rate, latest_serial)
-        self._began = now
+        self._before_penalty, self._test, self._is_wary = None, None, True
+        self._begin_round(UNDER**2 * min(rate, self.rate or rate), latest_serial, now)
         return True
 
     def resume(self, now: float) -> None:
         """A pause has ended, which is no part of any round."""
-        self._accepted, self._began, self._missed = 0, now, 0
-        self._noise.interrupt()
+        self._round, self._top, self._chance = Stretch(now), 0.0, None
 
     def told_to_wait(self, latest_serial: int, now: float, seconds: float) -> None:
         """What was accepted between two such waits is the allowance of one window."""
-        rate, open_for = self.rate, now - self._resumed if self._resumed is not None else 0.0
+        rate, window = self.rate, self._window
+        open_for = now - window.since if window and window.since is not None else 0.0
         # A wait that is within the margin calls for no slower pace, though we may have been idle.
-        if self._in_window > 1 and 0 < open_for * (WINDOW_MARGIN - 1) < seconds:
-            rate = WINDOW_MARGIN * self._in_window / (open_for + seconds)
-        self._resumed, self._in_window, self._noise = now + seconds, 0, RefusalNoise()
-        self._begin_round(rate, latest_serial)
+        if window and window.served > 1 and 0 < open_for * (WINDOW_MARGIN - 1) < seconds:
+            rate = WINDOW_MARGIN * window.served / (open_for + seconds)
+        self._window, self._limit = Stretch(now + seconds), rate
+        self._begin_round(rate, latest_serial, None)
 
-    def _begin_round(self, rate: float | None, latest_serial: int) -> None:
-        self.rate = rate and max(rate, MIN_RATE)
-        self._cut_serial, self._accepted, self._began = latest_serial, 0, math.inf
-        self._missed = 0
+    def _begin_round(self, rate: float | None, latest_serial: int, now: float | None) -> None:
+        self.rate, self._cut_serial = rate and max(rate, MIN_RATE), latest_serial
+        self._round, self._excess, self._chance = Stretch(now), 0.0, None
+        self._first_rate = self.rate or 0.0
 
     def _unpace(self) -> None:
-        self.rate = self._before_penalty = self._average = None
-        self._patience, self._noise.tally = PATIENCE, None
+        self.rate = self._limit = self._before_penalty = self._test = None
+        self._top = 0.0

@@ -16,7 +16,8 @@ from .learning import LearnedRate
 from .paces import Paces
 from .quota import Allowance, SharedCounter
 
-HANDICAP = 0.7  # of an address's share, for each refusal
+WEAK = 0.5  # a share, below which an address's refusals say nothing of the others
+RECOVERY = 1.025  # of a share, with each success
 
 
 class Lessons:
@@ -34,7 +35,7 @@ class Lessons:
                 site.pace.crowding.relented(kind, gap)
             usage.is_refused, usage.refusals = False, ()
         if usage and usage.share < 1:
-            usage.share = min(1.0, usage.share * (1 + (1 - HANDICAP) / RECENT * 4))
+            usage.share = min(1.0, usage.share * RECOVERY)
             _respread(site)
         if lease.probed and site.pace.lead.returned(proxy.address, now):
             self._announce(lease)
@@ -54,7 +55,7 @@ class Lessons:
                 was_paced = pace.learned.rate
                 # With routes cooling, a low rate does not show that the pace has stopped binding.
                 achieved = math.inf if site.closed_routes else pace.achieved(now)
-                pace.learned.accepted(lease.serial, achieved, now)
+                pace.learned.accepted(achieved)
                 if was_paced and not pace.learned.rate:
                     self._events.append(PaceLearned(key, None))
         gate = site.pace.routes.get(proxy.address) if site.pace.routes else None
@@ -115,29 +116,23 @@ class Lessons:
             site.pace.learned.missed()
         if not is_limit:
             return False
-        if not self._is_telling(lease):
-            self._is_the_addresses(lease, now)
-            return _is_slowed(lease)
-        if self._is_one_too_many(lease):
+        is_telling = _note_throttled(lease)
+        if is_telling and self._is_one_too_many(lease):
             return True
+        is_again = sum(each.kind == doubt.kind for each in page.doubts) > 1
+        self._slow_address(lease, now)
+        if not is_telling:
+            return _is_slowed(lease)
         learned = site.pace.learned = site.pace.learned or LearnedRate()
         if lease.probed and not outcome.retry_after:
-            if learned.penalised(self._breakers.serial, now):
+            if not _is_weak(lease) and learned.penalised(self._breakers.serial, now):
                 self._changed(lease, site.pace)
             return False
         # A second refusal of the page says nothing new of the rate, nor does one of a weak address.
-        is_again = sum(each.kind == doubt.kind for each in page.doubts) > 1
-        if is_again or self._is_the_addresses(lease, now):
+        if learned.rate and (is_again or _is_the_addresses(lease)):
+            learned.excused()
             return learned.explains(lease.serial) or _is_slowed(lease)
-        return self._slow_down(doubt, site.pace, now)
-
-    def _is_telling(self, lease: Lease) -> bool:
-        """A route that has never served may be banned, and a 429 at every site is the proxy's."""
-        site, proxy = lease.site, lease.proxy
-        before, proxy.throttled_at = proxy.throttled_at, site.site
-        if before not in (None, site.site) and not proxy.endpoint.rotating:
-            return False
-        return proxy.endpoint.rotating or site.has_served_through(proxy)
+        return self._slow_down(doubt, site.pace, now) or _is_slowed(lease)
 
     def _is_one_too_many(self, lease: Lease) -> bool:
         pace = lease.site.pace
@@ -153,19 +148,19 @@ class Lessons:
                 self._changed(lease, pace)
         return True
 
-    def _is_the_addresses(self, lease: Lease, now: float) -> bool:
-        """Lower its share. Returns whether it was refused for less than others are served."""
+    def _slow_address(self, lease: Lease, now: float) -> None:
+        """Its share is what it has been served, and it rests as long as it has been refused."""
         pace, usage = lease.site.pace, lease.usage
         if usage is None:
-            return False
+            return
         gate = self._paces.route_gate(lease, now)
-        gate.first_refusal = gate.first_refusal if gate.refusals else lease.serial
         gate.refusals += 1
-        is_weak = usage.share < pace.best_share
         if gate.refusals == 1:
-            usage.share = max(usage.share * HANDICAP, pace.best_share / RECENT)
+            gate.first_refusal, usage.share = lease.serial, pace.served_share(usage.address)
             _respread(lease.site)
-        return is_weak or (gate.refusals > 1 and lease.site.last_served > gate.first_refusal)
+        if _is_slowed(lease):
+            rest = min(now - lease.crowd.previous, lease.page.policy.cooldown)
+            gate.closed_until = max(gate.closed_until, now + rest)
 
     def _slow_down(self, doubt: Doubt, pace: AccountPace, now: float) -> bool:
         lease, policy, serial = doubt.lease, doubt.lease.page.policy, self._breakers.serial
@@ -253,10 +248,34 @@ class Lessons:
         )
 
 
+def _note_throttled(lease: Lease) -> bool:
+    """Returns whether the refusal speaks of the site's limit.
+
+    A route that has never served may be banned, and a 429 at every site is the proxy's.
+    """
+    site, proxy = lease.site, lease.proxy
+    before, proxy.throttled_at = proxy.throttled_at, site.site
+    is_everywhere = before not in (None, site.site)
+    return proxy.endpoint.rotating or (site.has_served_through(proxy) and not is_everywhere)
+
+
+def _is_the_addresses(lease: Lease) -> bool:
+    """Whether it is refused for less than others are served, or again while they are."""
+    site = lease.site
+    gate = site.pace.routes.get(lease.proxy.address)
+    is_left_out = gate is not None and gate.refusals > 1 and site.last_served > gate.first_refusal
+    return is_left_out or _is_weak(lease)
+
+
+def _is_weak(lease: Lease) -> bool:
+    return lease.usage is not None and lease.usage.share < WEAK
+
+
 def _is_slowed(lease: Lease) -> bool:
-    """Whether its address has just lost some of its share, which may be all that it needs."""
+    """Whether its address has just been slowed down, which may be all that it needs."""
     gate = lease.site.pace.routes.get(lease.proxy.address)
-    return bool(lease.site.pace.rate and gate and gate.refusals == 1)
+    is_brief = lease.started - lease.crowd.previous < lease.page.policy.cooldown / 2
+    return bool(lease.site.pace.rate and gate and (gate.refusals == 1 or is_brief))
 
 
 def _respread(site: Site) -> None:

@@ -73,8 +73,7 @@ class Paces:
             return gap
         if rate := pace.rate:
             usage = pace.usage.get(proxy.address)
-            share = usage.share / pace.best_share if usage else 1.0
-            gap = max(gap, ROUTE_SLACK * pace.spread / rate / min(share, 1.0))
+            gap = max(gap, ROUTE_SLACK * pace.spread / rate / (usage.share if usage else 1.0))
         return max(gap, POLL) if pace.lead.rate else gap
 
     def _account_gap(self, proxy: Proxy) -> float:
