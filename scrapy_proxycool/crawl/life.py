@@ -16,6 +16,7 @@ from ..core.pool import Lease
 
 MARK = "_proxycool_life"
 JAR = "proxycool-session-"  # text, which any scheduler can store
+MAX_LIVES_SPENT = 8  # on one page
 
 
 class PoolKey(NamedTuple):
@@ -62,12 +63,15 @@ class Mark(NamedTuple):
     is_set_up: bool = False
     is_duplicate: bool = False  # a redirect that is followed only in case it ends at a login page
     # What it carries from life to life.
-    rewinds: int = 0
+    rewinds: int = 0  # since any session last served a page
     lives_spent: int = 0  # that its refusals have ended, or in which they came before any page
     refused_in: str | None = None  # the life of its latest refusal
     served_then: int = 0  # how many pages that life had served
     stood: int = 0  # refusals between which its life served other pages
     end: str | None = None  # for a reported page that is not to go again, the value of a `Reason`
+    detour: str | None = None  # the thin page to which it was redirected, as one of a run
+    detours: int = 0  # lives that this has cost
+    progress: int = 0  # how many pages all sessions had served at its latest rewind
 
     def put_on(self, request: Request) -> None:
         request.meta[MARK] = tuple(self)

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
-from scrapy.utils.datatypes import LocalCache
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
@@ -22,6 +21,7 @@ from ..config import Config
 from ..core.events import GiveUp, Reason
 from ..core.policy import Policy
 from ..core.pool import MAX_SESSIONS, Kind
+from ..core.recent import Recent
 from ..core.states import State
 from ..core.values import ConfigError
 from ..doors.settings import component_classes
@@ -77,7 +77,7 @@ class Lives:
         self._parking, self._telemetry = parking, telemetry
         self._seats: OrderedDict[Hashable, dict[frozenset[str], Seat]] = OrderedDict()
         self._by_jar: dict[str, Seat] = {}
-        self._shunned: LocalCache[str, deque[str]] = LocalCache(MAX_SITES)
+        self._shunned: Recent[str, deque[str]] = Recent(MAX_SITES)
         self._turns = 0
         self.has_hook = hook_of(crawler.spider or crawler.spidercls) is not None
         self._check_add_on(config)
@@ -107,10 +107,10 @@ class Lives:
 
     # Joining
 
-    async def life_for(self, request: Request, claim: Claim) -> Life:
+    async def life_for(self, request: Request, claim: Claim, refused_in: str | None) -> Life:
         """One that is ready for the request, or else one that is over and says why."""
         while not self._driver.closing:
-            seat = self._choose(claim)
+            seat = self._choose(claim, refused_in)
             if seat.stopped:
                 return Life(seat.key, seat.place, True, is_over=True, failure=seat.stopped)
             life = seat.life or self._begin(seat, claim, request)
@@ -141,9 +141,11 @@ class Lives:
         # It serves at least one page, or a short age would let no page through.
         return life.served > 0 and 0 < policy.session_max_age <= self._driver.now() - life.ready_at
 
-    def _choose(self, claim: Claim) -> Seat:
+    def _choose(self, claim: Claim, refused_in: str | None) -> Seat:
         if claim.session is not None:
             return self._seat(claim.session, claim)
+        if (seat := self._by_jar.get(refused_in or "")) and seat.place == claim.place:
+            return seat  # only a second refusal there can show whether the page or the life is bad
         first = self._seat(PoolKey(claim.site, 0), claim)
         if self.has_hook and not first.was_set_up:  # they may all have the same wrong password
             return first
@@ -253,7 +255,7 @@ class Lives:
 
     # Ending
 
-    def end(self, life: Life) -> None:
+    def end(self, life: Life, *, shuns_exit: bool = False) -> None:
         """The session's next page begins another."""
         if life.is_over:
             return
@@ -262,11 +264,9 @@ class Lives:
         self.drop_jar(life.jar)
         if life.served:
             seat.has_served, seat.failures = True, 0
-        elif life.address:
-            self._shunned[seat.site] = shunned = self._shunned.get(seat.site) or deque(
-                maxlen=SHUNNED
-            )
-            shunned.append(life.address)
+        if life.address and (shuns_exit or not life.served):
+            shunned = self._shunned.get(seat.site) or deque(maxlen=SHUNNED)
+            self._shunned.keep(seat.site, shunned).append(life.address)
         if self.has_hook and life.ready_at is not None and not seat.has_served:
             self._count(seat, Failure("no page was served after it", is_exits=True))
         self._driver.pool.end_session(life.key, life.place)

@@ -52,6 +52,7 @@ class CrawlPage(Page):
     life: Life | None = None  # of its session
     is_plain: bool = False  # the spider expects the same answer each time
     is_unjudged: bool = False  # the pool has yet to say whether it may go again
+    is_detour: bool = False  # its session was redirected to a page that may be a block page
     # The rest is about the present attempt.
     lease: Lease | None = None
     address: str | None = None
@@ -62,6 +63,12 @@ class CrawlPage(Page):
     def is_as_new(self) -> bool:
         """Untried, or tried once and not at fault. No evidence is waiting for such a page."""
         return len(self.doubts) <= 1 and not self.standing_doubts
+
+    def note_refusal(self, phase: Phase, evidence: str) -> None:
+        """The present attempt is laid on its session, so it is free, and no evidence."""
+        assert self.lease
+        label, seconds = self.lease.endpoint.label, self.lease.elapsed
+        self.earlier.append(Attempt(label, Cause.DESTINATION_HTTP, phase, evidence, seconds, False))
 
     def substituted(self, request: Request) -> Response:
         """Make the attempt of a copy the page's own."""

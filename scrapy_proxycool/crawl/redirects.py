@@ -35,9 +35,11 @@ class BlockPages:
 
     def refused(self, page: CrawlPage, request: Request) -> None:
         page.refused_at |= _targets(request)
+        if page.is_detour:  # so were the first of its run, which passed for duplicates
+            self._expose(_targets(request))
 
     def served(self, page: CrawlPage, request: Request) -> None:
-        if page.life and page.life.renews and not is_set_up(request):
+        if page.life and page.life.renews and not (is_set_up(request) or page.is_detour):
             for url in {request.url, *_targets(request)}:
                 self._served[url] = None
         if self._known or page.refused_at:

@@ -20,6 +20,7 @@ from .lost import LostPages
 from .record import CrawlPage, Records
 from .redirects import BlockPages
 from .robots import RobotsGuard
+from .session_pages import SessionPages
 from .telemetry import Telemetry
 
 logger = logging.getLogger(__name__)
@@ -35,15 +36,18 @@ class Retries:
         robots: RobotsGuard,
         telemetry: Telemetry,
         lost: LostPages,
+        sessions: SessionPages,
     ) -> None:
         self._pool, self._records, self._classifier = pool, records, classifier
         self._robots, self._telemetry, self._lost = robots, telemetry, lost
-        self._block_pages = BlockPages(crawler)
+        self._block_pages, self._sessions = BlockPages(crawler), sessions
         self._scrapy_statuses = {int(code) for code in crawler.settings.getlist("RETRY_HTTP_CODES")}
 
     def after(self, request: Request, page: CrawlPage, response: Response | None) -> Request | None:
         """A retry, or None to let the response or the exception pass on."""
         assert page.reading
+        if page.life and response:
+            self._sessions.judge_response(request, page, response)
         outcome, verdict = page.reading.outcome, page.verdict
         if verdict is Verdict.DELIVER and outcome.sign is Sign.SERVED:
             if page.lease not in page.redirects and self._block_pages.is_duplicate(request):

@@ -6,18 +6,20 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
+from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..core.events import GiveUp, Reason, Verdict
-from ..core.outcome import ANSWERED, Attempt, Outcome, Sign
+from ..core.outcome import ANSWERED, Outcome, Sign
 from ..core.pool import Lease
+from ..core.states import Phase
 from ..handlers.base import SAFE_METHODS
-from .life import MARK, Life, Mark, exit_of, is_set_up, mark_of, take_jar_back
+from .detours import Detours
+from .life import MARK, MAX_LIVES_SPENT, Life, Mark, exit_of, is_set_up, mark_of, take_jar_back
 from .lives import Lives
 from .meta import Claim, PageReader
 from .record import CrawlPage, is_successor
 
-MAX_LIVES_SPENT = 8  # on one page
 MAX_REWINDS = 30
 
 _LOST = "the session was lost"
@@ -28,7 +30,8 @@ _ENDS = {each.reason.value: each for each in (_NOT_AGAIN, _FORBIDDEN)}
 
 class SessionPages:
     def __init__(self, lives: Lives, reader: PageReader) -> None:
-        self._lives, self._reader = lives, reader
+        self._lives, self._reader, self._detours = lives, reader, Detours(lives)
+        self._progress = 0  # the pages that all sessions have served
         self._joined: WeakKeyDictionary[Request, Life] = WeakKeyDictionary()
 
     # Before Scrapy's cookies
@@ -47,7 +50,7 @@ class SessionPages:
         if life:
             life.redirects_due = max(0, life.redirects_due - 1)
         else:
-            life = await self._lives.life_for(request, claim)
+            life = await self._lives.life_for(request, claim, mark and mark.refused_in)
             redirects = request.meta.get("redirect_times", 0)
             mark = mark or Mark(None, request.url, redirects, _is_safe(request), life.renews)
             mark._replace(life=life.jar, url=request.url, redirects=redirects).put_on(request)
@@ -92,7 +95,9 @@ class SessionPages:
         can_repeat = mark.is_safe or (page.origin and page.policy.retry_unsafe)
         if not (can_repeat and page.may_retry):
             return _NOT_AGAIN
-        if mark.rewinds >= MAX_REWINDS:
+        if mark.progress != self._progress:  # lives are short, which is not the page's fault
+            mark._replace(rewinds=0, progress=self._progress).put_on(request)
+        elif mark.rewinds >= MAX_REWINDS:
             return GiveUp(Reason.SESSION_LOST, f"{_LOST} each time that the page was redirected")
         page.origin = page.origin or _before_redirects(request, mark)
         page.redirects = []
@@ -104,12 +109,13 @@ class SessionPages:
                 self._lives.end(life)
                 return False
             life.address = None if lease.endpoint.rotating else str(lease.exit)
+            self._detours.set_out(page, life)
         return True
 
     def is_to_blame(self, request: Request, page: CrawlPage) -> bool:
         """Whether a refusal now would be the affair of the session, and no evidence on its exit.
 
-        A life that has served no page cannot have expired, so there the exit is the suspect.
+        Until a life has served a page, the exit is the suspect.
         """
         life = page.life
         if not (life and life.renews):
@@ -138,6 +144,17 @@ class SessionPages:
             self._lives.end(life)
             page.verdict = Verdict.RETRY
 
+    def judge_response(self, request: Request, page: CrawlPage, response: Response) -> None:
+        """Amend the verdict on an answer that the pool did not take for a refusal."""
+        life, reading = page.life, page.reading
+        if not (life and life.renews and reading) or reading.wanted or is_set_up(request):
+            return
+        self._detours.judge(request, page, life, response)
+        # No exit causes a 401, and a login can expire before its first page.
+        if response.status == 401 and self._lives.has_hook and not page.blames_session:
+            page.note_refusal(Phase.HEADERS, "HTTP 401")
+            page.verdict = self._refused(request, page, life)
+
     def reported(self, request: Request, page: CrawlPage, outcome: Outcome) -> bool:
         """The spider has found a block page. True if that is the affair of the session alone."""
         if (life := page.life) is None or page.lease is None:
@@ -145,8 +162,7 @@ class SessionPages:
         life.served -= 1
         if not self.is_to_blame(request, page):
             return False
-        seen = outcome.cause, outcome.phase, outcome.evidence
-        page.earlier.append(Attempt(page.lease.endpoint.label, *seen, page.lease.elapsed, False))
+        page.note_refusal(outcome.phase, outcome.evidence)
         verdict = self._refused(request, page, life)
         if isinstance(verdict, GiveUp) and (mark := mark_of(request)):
             mark._replace(end=verdict.reason.value).put_on(request)
@@ -187,8 +203,9 @@ class SessionPages:
         life.exit = life.exit or exit_of(lease)
         if lease in page.redirects:
             self._lives.expect_redirect(life)
-        is_page = page.verdict is Verdict.DELIVER and lease not in page.redirects
-        life.served += is_page and not is_set_up(request)
+        elif page.verdict is Verdict.DELIVER and not is_set_up(request):
+            life.served += 1
+            self._progress += 1
 
     def left(self, request: Request) -> None:
         """The pool is done with the request, whatever has become of it."""

@@ -88,7 +88,14 @@ class Runtime:
         self.sessions = SessionPages(self.lives, self.reader)
         self.keeping = Keeping(crawler, config, driver, self.classifier, self.sync)
         self.retries = Retries(
-            crawler, pool, records, self.classifier, self.robots, telemetry, self.keeping.lost
+            crawler,
+            pool,
+            records,
+            self.classifier,
+            self.robots,
+            telemetry,
+            self.keeping.lost,
+            self.sessions,
         )
         self._watchdog = Watchdog(crawler, driver.clock)
         transport = Transport(self._watchdog, self.classifier)

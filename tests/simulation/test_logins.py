@@ -8,10 +8,13 @@ from random import Random
 
 import pytest
 
+from scrapy_proxycool.crawl import session_pages
+
 from .faults.logins import ENTER, FORM, ExpiringLogins
+from .faults.routes import BLOCK_PAGE
 from .faults.tiers import Tiers
 from .run import run
-from .world import Break, Fault, Harm, Reply, Stage, World
+from .world import Break, Fault, Harm, Page, Reply, Stage, World
 
 
 def members(*others, pages=24, way="redirect", most_pages=math.inf, **settings):
@@ -74,6 +77,52 @@ def one_target():
     return world
 
 
+def thin_target(first, last):
+    world = members(pages=20)
+    world.pages.append(gone := Page(world.sites[0], "/gone"))
+    gone.serve = lambda visit: Reply(body=b"<html><h1>Gone</h1></html>", genuine=True)
+    for page in world.pages[first:last]:
+        page.serve = lambda visit: Reply(302, b"", {"Location": "/gone"}, genuine=True)
+    gone.parent = gone  # so only a redirect leads there
+    return world
+
+
+class FirstExitIsBlocked(Fault):
+    """After some requests, it is sent to a page that no pattern or known mark gives away."""
+
+    stage, harm = Stage.ROUTE, Harm.PATH
+
+    def __init__(self, world):
+        self.allowance, self._first = 0, None
+
+    def meet(self, visit):
+        if visit.page.path == "/blocked":
+            return Reply(body=BLOCK_PAGE)
+        self._first = self._first or visit.proxy
+        self.allowance -= visit.proxy is self._first
+        is_blocked = visit.proxy is self._first and self.allowance < 0 and not visit.is_ideal
+        return Reply(302, b"", {"Location": "/blocked"}) if is_blocked else None
+
+
+def unmarked_block(allowance):
+    world = members(FirstExitIsBlocked, pages=12)
+    world.faults[0].allowance = allowance
+    return world
+
+
+def short_lives():
+    """Each life serves a page or two, while the rest are redirected to the form."""
+    session_pages.MAX_REWINDS = 2  # in the world's own process
+    return members(pages=10, most_pages=2)
+
+
+def expired_at_once():
+    """The first logins of a pool are gone before their first pages."""
+    world = members(pages=6, way=401, session_pool=2)
+    world.logins.duds = 3
+    return world
+
+
 class MarkedCookie(Fault):
     """The site refuses a cookie that has come from over three addresses."""
 
@@ -111,7 +160,14 @@ WORLDS = {
     "broken on one exit": broken_on_one_exit,
     "expiry": lambda: members(pages=12, most_pages=4),
     "expiry, reported": lambda: members(pages=12, most_pages=4, ban_patterns=[]),
+    "expiry, unmarked": lambda: members(pages=12, most_pages=6, ban_patterns=["nowhere"]),
+    "short lives": short_lives,
+    "expired at once": expired_at_once,
+    "blocked before any page": lambda: unmarked_block(2),
+    "blocked after some pages": lambda: unmarked_block(6),
     "one target": one_target,
+    "one thin target": lambda: thin_target(5, 6),
+    "a run to a thin target": lambda: thin_target(16, 20),
     "tiers": lambda: members(Tiers, pages=16, most_pages=10),
     "too few exits": lambda: members(pages=40, session_pool=50, session_exclusive=True),
     "marked cookie": lambda: marked_cookie(0),
@@ -133,6 +189,7 @@ def observe(trace, ideal):
         "said": [
             each for each in trace.log if " ERROR " in each or "WARNING [scrapy_proxycool" in each
         ],
+        "advice": sum("add its words to ban_patterns" in each for each in trace.log),
         "callbacks": sum(not each.error for each in trace.endings),
         "seconds": trace.seconds,
     }
@@ -202,6 +259,31 @@ def test_a_login_that_expires_blames_no_proxy(name):
     seen = crawl(name, may_break=["requests_are_bounded"])
     assert len(seen["logins"]) >= 3
     assert (seen["cooled"], seen["said"]) == ([], [])
+
+
+@pytest.mark.parametrize("name", ["short lives", "expired at once"])
+def test_no_page_pays_for_logins_that_expire_quickly(name):
+    seen = crawl(name, may_break=["requests_are_bounded"])
+    assert (seen["errors"], len(seen["logins"]) > 3) == ({}, True)
+
+
+@pytest.mark.parametrize(
+    "name", ["blocked before any page", "blocked after some pages", "expiry, unmarked"]
+)
+def test_a_run_of_redirects_to_a_thin_page_ends_the_life_and_loses_no_page(name):
+    seen = crawl(name, may_break=["requests_are_bounded"])
+    assert (seen["callbacks"], len(seen["logins"])) == (12, 2)
+    assert seen["advice"] == 1
+
+
+def test_one_redirect_to_a_thin_page_is_taken_as_it_comes():
+    seen = run("one thin target", 0, draw=draw, observe=observe).observed
+    assert (seen["callbacks"], len(seen["logins"]), seen["advice"]) == (20, 1, 0)
+
+
+def test_a_thin_page_that_every_life_is_sent_to_is_believed():
+    seen = run("a run to a thin target", 0, draw=draw, observe=observe).observed
+    assert (seen["callbacks"], seen["errors"], len(seen["logins"])) == (20, {}, 9)
 
 
 def test_sessions_find_the_tier_that_works():

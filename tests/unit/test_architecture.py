@@ -30,6 +30,7 @@ VALUES = {
     "events",
     "outcome",
     "policy",
+    "recent",
     "states",
     "values",
 }

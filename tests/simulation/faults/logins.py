@@ -24,6 +24,7 @@ class ExpiringLogins(Fault):
     harm = Harm.PATH
     accepts_password = True
     hook_error = None
+    duds = 0  # logins that expire at once
 
     def __init__(self, world):
         self._world, random = world, world.random
@@ -56,11 +57,11 @@ class ExpiringLogins(Fault):
             if not (is_known and self.accepts_password):
                 return self._form(visit) if self.way in ("redirect", "login page") else Reply(403)
             self._entered.add(visit.cookies)
-            login.since = visit.start
+            login.since = visit.start if len(self._entered) > self.duds else -math.inf
             return None
         if is_known and visit.cookies in self._entered:
             login.pages += 1
-            if login.pages <= self.most_pages and visit.start < login.since + self.seconds:
+            if login.pages <= self.most_pages and visit.start - login.since < self.seconds:
                 return None
         if self.way == "redirect":
             return Reply(302, b"", {"Location": FORM})
