@@ -25,7 +25,7 @@ from .core.endpoint import Endpoint, distinct, split_urls
 from .core.labels import Labels
 from .core.policy import READERS, Policies, read_fields
 from .core.values import ConfigError, check_names, located
-from .doors.settings import component_classes
+from .doors.settings import component_classes, has_component
 from .handlers import Handlers
 from .lists.sources import Source, read_entry
 from .lists.stand_ins import described_proxies, described_sources, dressed
@@ -141,9 +141,8 @@ class Config:
                     f"block pages would reach them: give it priority {PRIORITY} in "
                     "DOWNLOADER_MIDDLEWARES, or leave that to the add-on"
                 )
-        spider_middlewares = component_classes(self._settings, "SPIDER_MIDDLEWARES")
-        if self.item_field and "ProvenanceMiddleware" not in (
-            c.__name__ for c in spider_middlewares
+        if self.item_field and not has_component(
+            self._settings, "SPIDER_MIDDLEWARES", "ProvenanceMiddleware"
         ):
             raise ConfigError('PROXYCOOL_ITEM_FIELD needs ADDONS = {"scrapy_proxycool.Addon": 500}')
 
@@ -163,6 +162,16 @@ class Config:
             raise ConfigError(f"no proxy is left: {note}" if note else self._no_proxies())
         if note:
             logger.warning("Proxies set aside: %s", note)
+        self._check_tags(endpoints)
+        # The prices may be in a list that stand-ins have replaced.
+        if self.max_cost and not (self.stand_ins or any(each.is_priced for each in endpoints)):
+            raise ConfigError(
+                "PROXYCOOL_MAX_COST: no proxy has a price_per_gb or a price_per_request"
+            )
+        return endpoints
+
+    def _check_tags(self, endpoints: list[Endpoint]) -> None:
+        """Each policy's tags, and each of its tiers, must leave it some proxy."""
         policies = (self.policies.base, *self.policies.by_site.values())
         for policy in policies:
             for tags in [policy.tags | {tier} for tier in policy.tiers] or [policy.tags]:
@@ -178,12 +187,6 @@ class Config:
                 logger.warning(
                     "%d proxies have none of the tags in tiers, and are not used", unused
                 )
-        # The prices may be in a list that stand-ins have replaced.
-        if self.max_cost and not (self.stand_ins or any(each.is_priced for each in endpoints)):
-            raise ConfigError(
-                "PROXYCOOL_MAX_COST: no proxy has a price_per_gb or a price_per_request"
-            )
-        return endpoints
 
     def endpoints(self) -> tuple[list[Endpoint], str | None]:
         """The usable endpoints as last loaded, and a note on those that are not usable."""

@@ -46,11 +46,9 @@ class ProxiedContract(_Contract):
         check_names(dict(pairs), ("tag", "attempts"), "argument")
         record = provenance(response)
         if record is None:
-            why = (
-                "it came from the HTTP cache"
-                if "cached" in response.flags
-                else ("the plugin is off, or the request opted out or set its own proxy")
-            )
+            why = "the plugin is off, or the request opted out or set its own proxy"
+            if "cached" in response.flags:
+                why = "it came from the HTTP cache"
             raise ContractFail(f"{response.url} did not come through the pool: {why}")
         for name, value in pairs:
             if name == "tag" and value not in record["tags"]:
@@ -124,14 +122,9 @@ class ClassifiesContract(_Contract):
                 "the spider's classifier raised an exception; run with -s LOG_ENABLED=1"
             )
         if expected != actual and not (expected == "ban" and is_ban):
-            raise ContractFail(
-                f"expected {' '.join(sample)} to be {expected}, but it is {actual}"
-                + (
-                    f" ({outcome.evidence}; {'a' if is_ban else 'not a'} ban)"
-                    if outcome.cause
-                    else ""
-                )
-            )
+            if outcome.cause:
+                actual += f" ({outcome.evidence}; {'a' if is_ban else 'not a'} ban)"
+            raise ContractFail(f"expected {' '.join(sample)} to be {expected}, but it is {actual}")
 
 
 CONTRACTS = (ProxiedContract, PolicyContract, ClassifiesContract)

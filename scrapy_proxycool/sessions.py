@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 
-from .crawl.record import is_for_the_pool
+from .crawl.record import is_for_the_pool, options_to_extend
 from .crawl.wiring import Runtime
 from .middleware import ProxyCoolMiddleware
 
@@ -70,16 +69,14 @@ class SessionInheritance(BaseSpiderMiddleware):
         parent = response.request if response else None
         if not (self._runtime and parent and is_for_the_pool(request)):
             return request
-        reader, meta = self._runtime.reader, request.meta
-        options = meta.get("proxycool")
-        options = {} if options is None or options is True else options
-        if not isinstance(options, Mapping) or "session" in options:
+        reader, meta, options = self._runtime.reader, request.meta, options_to_extend(request)
+        if options is None or "session" in options:
             return request
         claim, own = reader.claim(parent), reader.claim(request)
         if claim and claim.session is not None and not (own and own.session is not None):
             # With other tags or another jar, it would not be the session that has logged in.
-            named = parent.meta.get("proxycool")
-            tags = {"tags": named["tags"]} if isinstance(named, Mapping) and "tags" in named else {}
+            named = options_to_extend(parent) or {}
+            tags = {"tags": named["tags"]} if "tags" in named else {}
             meta["proxycool"] = {"session": claim.session, **tags, **options}
             for name in ("cookiejar", "playwright_context"):
                 if name in parent.meta:

@@ -137,16 +137,19 @@ class Backlog:
             if SET_BACK in request.meta and self._unblocked() <= 0:
                 self._set_back(request, lane, 0)
                 return None
-            pushes = pushes if was_counted and search == self._search else 0
-            self._met += not pushes
-            if self._wanted and self._met > self.size + self.in_hand + 1:
-                self._forget_wanted()
-            if pushes < MOST_PUSHES:
-                self._set_back(request, lane, pushes + 1)
-            else:
-                self._hand.setdefault(lane, deque()).append(request)
+            self._put_aside(request, lane, pushes if was_counted and search == self._search else 0)
         self.is_searching = True
         return None
+
+    def _put_aside(self, request: Request, lane: Lane, pushes: int) -> None:
+        """It is in the way of others. `pushes`: how often this search has set it back already."""
+        self._met += not pushes
+        if self._wanted and self._met > self.size + self.in_hand + 1:
+            self._forget_wanted()
+        if pushes < MOST_PUSHES:
+            self._set_back(request, lane, pushes + 1)
+        else:
+            self._hand.setdefault(lane, deque()).append(request)
 
     def _unblocked(self) -> int:
         """How many might go. Below zero, another process has taken some that are counted."""

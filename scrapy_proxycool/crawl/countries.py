@@ -17,7 +17,7 @@ from ..core import values
 from ..core.values import ConfigError
 from ..doors.settings import component_classes
 from .life import is_lent, is_set_up
-from .record import KEY
+from .record import KEY, options_to_extend
 from .robots import robots_netloc
 
 _JAR = "proxycool-country-"  # text, which any scheduler can store
@@ -47,11 +47,9 @@ class CountryInheritance(BaseSpiderMiddleware):
     def get_processed_request(self, request: Request, response: Response | None) -> Request:
         if response is None or not (response.request and (country := country_of(response.request))):
             return request
-        meta = request.meta
-        options = meta.get("proxycool")
-        options = {} if options is None or options is True else options
+        meta, options = request.meta, options_to_extend(request)
         has_own_proxy = "proxy" in meta and KEY not in meta
-        if isinstance(options, Mapping) and not has_own_proxy:
+        if options is not None and not has_own_proxy:
             meta["proxycool"] = {"country": country, **options}  # a new dict: it may be shared
         return request
 

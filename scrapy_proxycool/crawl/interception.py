@@ -15,13 +15,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from scrapy.utils.datatypes import LocalCache
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..classify.certificates import verifies
 from ..compat.tls import Chain, certificate_check
 from ..core.endpoint import Endpoint
 from ..core.outcome import Outcome, Reach, Sign
+from ..core.recent import Recent
 from ..core.states import Cause, Phase
 from ..handlers.transfer import Transfer
 from .clock import Clock, sleep
@@ -99,7 +99,7 @@ class _Site:
 class Interception:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._sites: LocalCache[str, _Site] = LocalCache(MAX_SITES)
+        self._sites: Recent[str, _Site] = Recent(MAX_SITES)
         self._tunnelling: set[str] = set()  # gateways through which some certificate has verified
         self._said: set[str] = set()
 
@@ -171,10 +171,7 @@ class Interception:
 
     def _site(self, transfer: Transfer) -> _Site:
         key = _address(transfer)
-        if key not in self._sites:
-            self._sites[key] = _Site()
-        self._sites.move_to_end(key)  # the last to be forgotten
-        return self._sites[key]
+        return self._sites.keep(key, self._sites.get(key) or _Site())
 
     def _say(self, message: str, transfer: Transfer) -> None:
         if message not in self._said:

@@ -7,6 +7,7 @@ wait for those. A life that renews ends instead of moving, so its cookies know o
 from __future__ import annotations
 
 import logging
+import math
 from collections import OrderedDict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -20,11 +21,11 @@ from twisted.internet.defer import Deferred
 from ..config import Config
 from ..core.events import GiveUp, Reason
 from ..core.policy import Policy
-from ..core.pool import MAX_SESSIONS, Kind
+from ..core.pool import MAX_SESSIONS, Kind, Page, Pool
 from ..core.recent import Recent
 from ..core.states import State
 from ..core.values import ConfigError
-from ..doors.settings import component_classes
+from ..doors.settings import has_component
 from .clock import Timer
 from .driver import Driver
 from .life import Life, PoolKey
@@ -39,6 +40,7 @@ MAX_STRIKES = 3  # set-ups in a row that the site may have turned down; many loc
 MAX_FAILURES = 8  # in a row, counting those for which an exit may be to blame
 SHUNNED = 32  # exits at a site on which a life came to nothing
 MAX_SITES = 10_000
+RECOUNT = 1.0  # seconds for which the size of an exclusive pool holds
 RECHECK = 5.0  # seconds, since another middleware may take a request away without a word
 
 
@@ -78,6 +80,7 @@ class Lives:
         self._seats: OrderedDict[Hashable, dict[frozenset[str], Seat]] = OrderedDict()
         self._by_jar: dict[str, Seat] = {}
         self._shunned: Recent[str, deque[str]] = Recent(MAX_SITES)
+        self._sizes: Recent[Hashable, tuple[int, float]] = Recent(MAX_SITES)
         self._turns = 0
         self.has_hook = hook_of(crawler.spider or crawler.spidercls) is not None
         self._check_add_on(config)
@@ -88,8 +91,8 @@ class Lives:
         is_needed = self.has_hook or any(
             each.session_pool or each.session_max_pages or each.session_max_age for each in policies
         )
-        present = component_classes(self._crawler.settings, "DOWNLOADER_MIDDLEWARES")
-        if is_needed and "SessionJars" not in (each.__name__ for each in present):
+        settings = self._crawler.settings
+        if is_needed and not has_component(settings, "DOWNLOADER_MIDDLEWARES", "SessionJars"):
             raise ConfigError(
                 f"{HOOK}, session_pool, session_max_pages and session_max_age need "
                 'ADDONS = {"scrapy_proxycool.Addon": 500}'
@@ -154,20 +157,14 @@ class Lives:
 
     def _size(self, claim: Claim) -> int:
         """A pool's sessions never end, so one that found no exit of its own would wait for ever."""
-        pool, policy = self._driver.pool, claim.policy
+        policy, now = claim.policy, self._driver.now()
         if not policy.session_exclusive:
             return policy.session_pool
-        kind = Kind(policy.tags, lambda endpoint: True, claim.country)
-        exits: set[str] = set()
-        for each in filter(kind.matches, pool.endpoints):
-            if policy.tiers and each.tags.isdisjoint(policy.tiers):
-                continue
-            if each.has_placeholder:
-                return policy.session_pool
-            exits.add(each.exit or each.label)
-            if len(exits) == policy.session_pool:
-                break
-        return max(1, min(len(exits), pool.counts()[State.ELIGIBLE]))
+        key = claim.place, policy.tiers, policy.session_pool
+        size, counted_at = self._sizes.get(key, (0, -math.inf))
+        if now - counted_at >= RECOUNT:
+            size, _ = self._sizes.keep(key, (_exclusive_size(claim, self._driver.pool), now))
+        return size
 
     def _seat(self, key: Hashable, claim: Claim) -> Seat:
         places = self._seats.setdefault(key, {})
@@ -228,7 +225,8 @@ class Lives:
         failure = await set_up(hook, session)
         if failure is None:
             life.ready_at, seat.strikes, seat.was_set_up = self._driver.now(), 0, True
-            seat.failures *= not seat.has_served
+            if seat.has_served:  # until then, only a page shows that the login was good
+                seat.failures = 0
         elif not self._driver.closing:
             life.failure = failure.for_pages
             if not life.failure:
@@ -284,3 +282,16 @@ class Lives:
     def drop_jar(self, jar: Hashable) -> None:
         if cookies := self._crawler.get_downloader_middleware(CookiesMiddleware):
             cookies.jars.pop(jar, None)
+
+
+def _exclusive_size(claim: Claim, pool: Pool) -> int:
+    """How many of the pool's sessions can have an exit each."""
+    policy, exits = claim.policy, set()
+    page = Page(claim.site, "", policy, Kind(policy.tags, lambda endpoint: True, claim.country))
+    for each in filter(page.may_use, pool.endpoints):
+        if each.has_placeholder:
+            return policy.session_pool
+        exits.add(each.exit or each.label)
+        if len(exits) == policy.session_pool:
+            break
+    return max(1, min(len(exits), pool.counts()[State.ELIGIBLE]))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 
 from scrapy.crawler import Crawler
-from scrapy.utils.datatypes import LocalCache
 
 from ..compat.slots import slot_delay
 from ..core.events import AddressLimit, FalsePage, Notice, PaceLearned, SlotBound
 from ..core.outcome import printable
+from ..core.recent import Recent
 from ..core.states import Key, State, Transition, describe
 from .driver import Driver
 from .ledger import Ledger
@@ -32,8 +32,8 @@ class Log:
         self._warnings_left = SITE_WARNINGS_PER_INTERVAL
         self._unwarned = 0
         self._unwarned_sites: set[str] = set()  # a few of them
-        self._fooling: LocalCache[str, None] = LocalCache(MAX_SITES)
-        self._paced: set[Key] = set()
+        self._fooling: Recent[str, None] = Recent(MAX_SITES)
+        self._paced: Recent[Key, None] = Recent(MAX_SITES)
         self._has_named_the_slot = False
         driver.listen(Notice, self._noticed)
         driver.listen(PaceLearned, self._pace_learned)
@@ -47,7 +47,7 @@ class Log:
     def false_page(self, event: FalsePage) -> None:
         lease, site = event.lease, event.lease.page.site
         if site not in self._fooling:
-            self._fooling[site] = None
+            self._fooling.keep(site, None)
             text = (
                 f"A false page with status 200 came for {site} through {lease.endpoint.label} "
                 f'({event.evidence}): "{lease.sample[:SAMPLE]}". Such pages are kept from the '
@@ -108,7 +108,7 @@ class Log:
     def _pace_learned(self, event: PaceLearned) -> None:
         subject = describe(*event.key)
         if event.rate is None:
-            self._paced.discard(event.key)
+            self._paced.pop(event.key, None)
             self._write_unless_flooded(logging.INFO, f"{subject}: no longer paced")
             return
         text = f"{subject}: paced to {event.rate:.3g} requests a second, after a refusal"
@@ -117,7 +117,7 @@ class Log:
         if event.key in self._paced:
             self._write(logging.DEBUG, text)
         else:
-            self._paced.add(event.key)
+            self._paced.keep(event.key, None)
             self._write_unless_flooded(logging.INFO, text)
 
     def _limit_learned(self, event: AddressLimit) -> None:

@@ -6,10 +6,9 @@ import logging
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from scrapy.utils.datatypes import LocalCache
-
 from ..core.outcome import Outcome, Sign
 from ..core.pool import Lease, Purpose
+from ..core.recent import Recent
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ class _Run:
 
 class MarkedCookies:
     def __init__(self) -> None:
-        self._runs: LocalCache[str, _Run] = LocalCache(MAX_SITES)
+        self._runs: Recent[str, _Run] = Recent(MAX_SITES)
         self._warned: set[str] = set()
 
     def note(self, lease: Lease, outcome: Outcome) -> None:
@@ -37,7 +36,7 @@ class MarkedCookies:
             return
         has_cookies = lease.page.has_cookies and lease.page.purpose is Purpose.WORK
         if has_cookies and outcome.sign is Sign.REFUSED:
-            self._runs[site] = run = self._runs.get(site) or _Run()
+            run = self._runs.keep(site, self._runs.get(site) or _Run())
             if len(run.refused) < MAX_EXITS:
                 run.refused.add(lease.exit)
         elif not (is_served and site in self._runs):

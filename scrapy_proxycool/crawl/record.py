@@ -7,7 +7,7 @@ and so do users: a record is continued only by a request that proves to be its s
 from __future__ import annotations
 
 import uuid
-from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -19,6 +19,7 @@ from ..core.events import GiveUp, Verdict
 from ..core.labels import Labels
 from ..core.outcome import Attempt
 from ..core.pool import Lease, Page
+from ..core.recent import Recent
 from ..core.states import Cause, Phase
 from ..doors import guard
 from ..handlers.base import Handler
@@ -93,6 +94,14 @@ def is_for_the_pool(request: Request) -> bool:
     return is_web and not has_own_proxy and meta.get("proxycool") is not False
 
 
+def options_to_extend(request: Request) -> Mapping[str, Any] | None:
+    """Its `meta["proxycool"]`, or None if that is False or a mistake."""
+    options = request.meta.get("proxycool")
+    if options is None or options is True:
+        return {}
+    return options if isinstance(options, Mapping) else None
+
+
 def is_successor(request: Request) -> bool:
     """Whether it is a retry or a redirect, and not a new request with another's meta."""
     record = request.meta.get(KEY)
@@ -121,7 +130,7 @@ class Records:
     def __init__(self, labels: Labels) -> None:
         self._labels = labels  # older versions queued requests with keys in place of labels
         # The evidence cannot go into meta. A retry that finds none is merely judged with less.
-        self._kept: OrderedDict[str, CrawlPage] = OrderedDict()
+        self._kept: Recent[str, CrawlPage] = Recent(MAX_KEPT)
 
     def is_retry(self, request: Request) -> bool:
         """Whether this process has just sent the request round again, as a page in doubt."""
@@ -144,9 +153,7 @@ class Records:
         token = None
         if keep and (page.doubts or page.redirects):
             page.response = page.response and shortened(page.response, request)
-            self._kept[token := uuid.uuid4().hex] = page
-            if len(self._kept) > MAX_KEPT:
-                self._kept.popitem(last=False)
+            self._kept.keep(token := uuid.uuid4().hex, page)
         lease = page.lease if page.reading else None
         record = request.meta[KEY] = {
             "luggage": token,

@@ -6,9 +6,9 @@ from collections import deque
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.utils.datatypes import LocalCache
 
 from ..compat.engine import engine_of
+from ..core.recent import Recent
 from ..handlers.base import SAFE_METHODS
 from .life import is_set_up, mark_of
 from .record import KEY, CrawlPage
@@ -27,9 +27,9 @@ class BlockPages:
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._known: LocalCache[str, None] = LocalCache(REMEMBERED)
-        self._served: LocalCache[str, None] = LocalCache(REMEMBERED)  # to such sessions
-        self._reported: LocalCache[str, None] = LocalCache(REMEMBERED)  # by their callbacks
+        self._known: Recent[str, None] = Recent(REMEMBERED)
+        self._served: Recent[str, None] = Recent(REMEMBERED)  # to such sessions
+        self._reported: Recent[str, None] = Recent(REMEMBERED)  # by their callbacks
         self._dropped: deque[Request] = deque(maxlen=REMEMBERED)
         crawler.signals.connect(self._note_dropped, signals.request_dropped)
 
@@ -41,7 +41,7 @@ class BlockPages:
     def served(self, page: CrawlPage, request: Request) -> None:
         if page.life and page.life.renews and not (is_set_up(request) or page.is_detour):
             for url in {request.url, *_targets(request)}:
-                self._served[url] = None
+                self._served.keep(url, None)
         if self._known or page.refused_at:
             for url in (targets := _targets(request)):
                 self._known.pop(url, None)
@@ -50,7 +50,7 @@ class BlockPages:
     def reported(self, request: Request) -> None:
         """Only the callback can tell this login page, so every redirect to it must get there."""
         for url in (targets := _targets(request)):
-            self._reported[url] = None
+            self._reported.keep(url, None)
         self._expose(targets)
 
     def is_duplicate(self, request: Request) -> bool:
@@ -66,7 +66,7 @@ class BlockPages:
 
     def _expose(self, urls: frozenset[str]) -> None:
         for url in urls:
-            self._known[url] = None
+            self._known.keep(url, None)
             for request in [each for each in self._dropped if each.url == url]:
                 self._dropped.remove(request)
                 self._follow(request)

@@ -26,6 +26,11 @@ def component_classes(settings: BaseSettings, name: str) -> list[type]:
     return [each for each in loaded if inspect.isclass(each)]
 
 
+def has_component(settings: BaseSettings, name: str, class_name: str) -> bool:
+    """By name, for a class that the caller's layer may not import."""
+    return any(each.__name__ == class_name for each in component_classes(settings, name))
+
+
 def handler_class(settings: BaseSettings, scheme: str) -> type | None:
     """The user's handler, also once it is wrapped."""
     own = settings.getdict("DOWNLOAD_HANDLERS")
