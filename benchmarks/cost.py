@@ -1,10 +1,11 @@
-"""What the plugin itself costs: CPU per request, memory and start-up, and the stores.
+"""What the plugin itself costs: CPU per page, memory and start-up, and the stores.
 
 Use an idle Linux machine.
 """
 
 import argparse
 import gc
+import gzip
 import shutil
 import socket
 import subprocess
@@ -16,22 +17,23 @@ from functools import partial
 from random import Random
 from statistics import median
 
-from cost_spider import Timed
+from cost_pages import page
+from cost_spider import Broad, Shopper, Sites, Timed
 from scrapy.settings import Settings
 
 from scrapy_proxycool.config import Config
 from scrapy_proxycool.core.pool import Kind, Page, Pool
-from scrapy_proxycool.testing import Lab
+from scrapy_proxycool.testing import Fault, Lab
 
 PAGES = 1500
+LISTS = (10, 100_000)
+FEW_SITES, MANY_SITES, PAGES_A_SITE = 2000, 15_000, 2
 
 
-def crawl(lab, pages, settings, **arguments):
+def crawl(lab, spider, pages, settings, **arguments):
     common = {"CONCURRENT_REQUESTS": 16, "CONCURRENT_REQUESTS_PER_DOMAIN": 16, "LOG_LEVEL": "INFO"}
-    done = lab.start(Timed, common | settings, base=lab.url("/"), pages=pages, **arguments).wait(
-        600
-    )
-    assert done.stats.get("response_received_count") == pages, done.log
+    done = lab.start(spider, common | settings, base=lab.url("/"), pages=pages, **arguments)
+    assert done.wait(600).stats.get("response_received_count") == pages, done.log
     return done.stats
 
 
@@ -39,30 +41,66 @@ def accounts(url, count):
     return [url.replace("user0", f"user{number}") for number in range(count)]
 
 
+def side_by_side(lab, spider, pages, lists, settings, **arguments):
+    """The stats of plain Scrapy, and then of the plugin with a list of each length.
+
+    The crawls share one core at one time, so that any drift in its speed affects all alike.
+    """
+    url, together_at = lab.proxy_urls[0], time.monotonic() + 6
+    with ThreadPoolExecutor(1 + len(lists)) as threads:
+        start = partial(
+            threads.submit, crawl, lab, spider, pages, together_at=together_at, **arguments
+        )
+        crawls = [
+            start(settings | {"PROXYCOOL_ENABLED": False}, proxies=accounts(url, lists[0])),
+            *(start(settings | {"PROXYCOOL_PROXIES": accounts(url, size)}) for size in lists),
+        ]
+        return [each.result() for each in crawls]
+
+
 def cpu(runs):
-    """The crawls share one core at one time, so that any drift in its speed affects all alike."""
-    sizes, rounds = (10, 100_000), []
-    with Lab(proxies=1, latency=0.02) as lab, ThreadPoolExecutor(1 + len(sizes)) as threads:
-        [url] = lab.proxy_urls
-        for _ in range(runs):
-            start = partial(threads.submit, crawl, lab, PAGES, together_at=time.monotonic() + 8)
-            crawls = [
-                start({"PROXYCOOL_ENABLED": False}, proxies=accounts(url, sizes[0])),
-                *(start({"PROXYCOOL_PROXIES": accounts(url, size)}) for size in sizes),
-            ]
-            rounds.append([each.result()["cpu"] / PAGES * 1e6 for each in crawls])
-    print(
-        f"\nCPU per request of plain Scrapy with a proxy: {median(row[0] for row in rounds):.0f} µs"
-    )
-    shares = []
-    for column, size in enumerate(sizes, 1):
+    compare_cpu(runs, "Pages of 50 kB", bytes, {})
+
+
+def cpu_gzip(runs):
+    compare_cpu(runs, "Gzipped pages of 50 kB", gzip.compress, {"Content-Encoding": "gzip"})
+
+
+def compare_cpu(runs, title, pack, headers):
+    answers = {f"/{n}": Fault.answer(200, pack(page(n)), headers) for n in range(PAGES)}
+    with Lab(proxies=1, latency=0.02, script=lambda hit: answers[hit.path]) as lab:
+        rounds = [
+            [stats["cpu"] / PAGES for stats in side_by_side(lab, Shopper, PAGES, LISTS, {})]
+            for _ in range(runs)
+        ]
+    plain = median(row[0] for row in rounds)
+    print(f"\n{title}, which the spider parses. Plain Scrapy: {plain * 1000:.2f} ms of CPU each")
+    for column, size in enumerate(LISTS, 1):
         own = sorted(row[column] / row[0] - 1 for row in rounds)
-        shares.append(median(own))
         print(
-            f"The plugin with {size:,} endpoints: {shares[-1]:+.1%} "
+            f"The plugin with {size:,} endpoints: {median(own):+.1%} "
             f"({own[0]:+.1%} to {own[-1]:+.1%})"
         )
-    print(f"The second over the first: {shares[1] / shares[0]:.2f}")
+
+
+def sites(runs):
+    """One long crawl, whose first sites are compared with its last. `runs` does not apply."""
+    settings = {"DOWNLOAD_HANDLERS": {"http": Sites}}
+    with Lab(proxies=1) as lab:
+        crawls = side_by_side(
+            lab, Broad, MANY_SITES * PAGES_A_SITE, LISTS[:1], settings, pages_a_site=PAGES_A_SITE
+        )
+    print(f"\nCPU for each page of 8 kB, at {PAGES_A_SITE} pages a site, without sockets")
+    for name, stats in zip(("Plain Scrapy", "The plugin"), crawls, strict=True):
+        marks = stats["marks"]
+        few, many = (
+            (marks[end - 1] - marks[end - FEW_SITES]) / (FEW_SITES * PAGES_A_SITE) * 1000
+            for end in (FEW_SITES, MANY_SITES)
+        )
+        print(
+            f"{name}: {few:.2f} ms up to site {FEW_SITES:,}, and {many:.2f} ms for as many up to "
+            f"site {MANY_SITES:,} ({many / few - 1:+.1%})"
+        )
 
 
 def build(settings):
@@ -124,7 +162,7 @@ def stores(runs):
                     ThreadPoolExecutor(len(times)) as threads,
                 ):
                     crawls = [
-                        threads.submit(crawl, lab, 800, {"PROXYCOOL_STORE": each})
+                        threads.submit(crawl, lab, Timed, 800, {"PROXYCOOL_STORE": each})
                         for each in locations.values()
                     ]
                     for own, each in zip(times.values(), crawls, strict=True):
@@ -138,7 +176,7 @@ def stores(runs):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cpu, start_up, stores)}
+    parts = {part.__name__: part for part in (cpu, cpu_gzip, sites, start_up, stores)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--runs", type=int, default=3, help="runs to take each median over")

@@ -1,10 +1,13 @@
-"""The crawl that cost.py measures. It leaves its figures in the stats."""
+"""The crawls that cost.py measures. They leave their figures in the stats."""
 
+import asyncio
 import itertools
 import os
 import time
 
 import scrapy
+from cost_pages import page
+from scrapy.http import HtmlResponse
 
 # Pages lead to pages. How fast Scrapy reads a long start() depends on the crawl's first moments,
 # which would give the contenders queues of different lengths.
@@ -23,14 +26,61 @@ class Timed(scrapy.Spider):
         self.started, self.cpu = time.monotonic(), time.process_time()
         metas = itertools.cycle([{"proxy": proxy} for proxy in self.proxies] or [None])
         self.requests = (
-            scrapy.Request(f"{self.base}{number}", meta=next(metas)) for number in range(self.pages)
+            scrapy.Request(self.url(number), meta=next(metas)) for number in range(self.pages)
         )
         for request in itertools.islice(self.requests, QUEUED):
             yield request
 
+    def url(self, number):
+        return f"{self.base}{number}"
+
     def parse(self, response):
-        return list(itertools.islice(self.requests, 1))
+        yield from itertools.islice(self.requests, 1)
 
     def closed(self, reason):
         self.crawler.stats.set_value("cpu", time.process_time() - self.cpu)
         self.crawler.stats.set_value("seconds", time.monotonic() - self.started)
+
+
+class Shopper(Timed):
+    """It runs each selector once for the page. Once for each offer would cost Scrapy far more."""
+
+    def parse(self, response):
+        names = response.css(".offer .name::text").getall()
+        prices = response.css(".offer .price::text").getall()
+        links = response.css(".offer .name::attr(href)").getall()
+        price, name, link = min(zip(prices, names, links, strict=True))
+        title = response.css("h1::text").get()
+        yield {"title": title, "name": name, "price": price, "url": response.urljoin(link)}
+        yield from super().parse(response)
+
+
+class Broad(Timed):
+    """It takes a few pages from each site, and notes the CPU time as each site ends."""
+
+    def url(self, number):
+        site = number // self.pages_a_site
+        return f"http://127.1.{site // 250}.{site % 250 + 1}/{number}"
+
+    def parse(self, response):
+        if self.crawler.stats.get_value("response_received_count") % self.pages_a_site == 0:
+            self.crawler.stats.get_stats().setdefault("marks", []).append(time.process_time())
+        return super().parse(response)
+
+
+class Sites:
+    """A download handler that answers for every site, without a socket."""
+
+    lazy = False
+
+    def __init__(self):
+        self.bodies = [page(number, 8000) for number in range(101)]
+
+    async def download_request(self, request):
+        assert request.meta["proxy"]
+        await asyncio.sleep(0.005)
+        body = self.bodies[int(request.url.rpartition("/")[2]) % len(self.bodies)]
+        return HtmlResponse(request.url, headers={"Content-Type": "text/html"}, body=body)
+
+    async def close(self):
+        pass

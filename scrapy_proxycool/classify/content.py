@@ -39,7 +39,7 @@ def read_content(response: Response) -> Content | None:
     try:
         body = unpacked(response)
     except CorruptBody:
-        return _damaged(_content([b"corrupt"], [], 0, Look.THIN), CORRUPT)
+        return Content(_checksums([b"corrupt"]), 0, [], 0, Look.THIN, frozenset([CORRUPT]))
     if body is None:
         return None
     family = family_of(response.headers, body)
@@ -65,34 +65,36 @@ def _read_html(response: Response, body: bytes) -> Content:
         look = Look.THIN
     else:
         look = Look.RICH if page.has_links(_ENOUGH_LINKS, host) else Look.PLAIN
-    return replace(
-        _content(page.markup() or [b"html"], words, size, look),
-        flaws=frozenset(foreign_scripts(response, page.scripts, host)),
-        wall=None if look is Look.RICH else wall_of(page, size),
-    )
+    flaws = frozenset(foreign_scripts(response, page.scripts, host))
+    wall = None if look is Look.RICH else wall_of(page, size)
+    markup = _checksums(page.markup() or [b"html"])
+    return Content(markup, size, words, _digest(words), look, flaws, wall)
 
 
 def _read_json(body: bytes) -> Content:
-    parts = _JSON_KEY.split(ends(body))
+    sample = ends(body)
+    parts = _JSON_KEY.split(sample)
     keys = {b'"id' if _DIGIT.search(key) else b'":' + key for key in set(parts[1::2])}
     # Keys count as words too, since a table by name or by date has its content there.
     words = b" ".join(parts).translate(_JSON_SYNTAX).split()
-    size = len(words) * len(body) // len(ends(body))
-    return _content(keys or [b"json"], words, size, Look.RICH)
+    size = len(words) * len(body) // len(sample)
+    return Content(_checksums(keys or [b"json"]), size, words, _digest(words), Look.RICH)
 
 
 def _read_other(family: Family, body: bytes) -> Content:
-    sample, markup = ends(body), [family.name.encode()]
+    sample, markup = ends(body), _checksums([family.name.encode()])
     words = [] if family is Family.BINARY else sample.split()
     look = Look.THIN if family is Family.EMPTY else Look.RICH
-    content = _content(markup, words, len(body) // _BYTES_IN_A_WORD, look)
-    return replace(content, digest=crc32(sample))
+    return Content(markup, len(body) // _BYTES_IN_A_WORD, words, crc32(sample), look)
 
 
-def _content(markup: Iterable[bytes], words: list[bytes], size: int, look: Look) -> Content:
+def _checksums(markup: Iterable[bytes]) -> frozenset[int]:
     # The lowest checksums are the same sample of every page, so that likeness is kept.
-    checksums = frozenset(sorted(map(crc32, markup))[:_MAX_MARKUP])
-    return Content(checksums, size, words, crc32(b" ".join(words)), look)
+    return frozenset(sorted(map(crc32, markup))[:_MAX_MARKUP])
+
+
+def _digest(words: list[bytes]) -> int:
+    return crc32(b" ".join(words))
 
 
 def _damaged(content: Content, flaw: str) -> Content:

@@ -25,7 +25,8 @@ class Member(NamedTuple):
 
 
 def text(headers: Headers, name: bytes) -> str:
-    return (headers.get(name) or b"").decode("latin-1").strip()
+    values = dict.get(headers, name.title())  # several times quicker than Headers.get
+    return values[-1].decode("latin-1").strip() if values else ""
 
 
 def members(headers: Headers, name: bytes) -> Iterator[Member]:

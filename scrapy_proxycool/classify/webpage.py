@@ -6,24 +6,31 @@ Every pattern here either cannot fail once it has begun, or is bounded, so none 
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
 _MAX_HIDDEN = 500
 _MAX_LINKS = 300
-_MAX_TAGS = 20_000
-_WINDOW = 120  # tags
+_SHORT = 600  # tags
+# The tags that are read of a longer page, in each of its parts.
+_AT_START, _AT_HEADING, _AT_STOP, _AT_END = 60, 100, 25, 60
+_STOPS = 2  # evenly spaced between the heading and the end
 
-# A comment with no tag in it is dropped as any tag is.
-_HIDDEN = re.compile(rb"<(script|style|!--(?![^<>]{0,200}>))", re.IGNORECASE)
+# The start of a script, a style or a comment. A comment with no tag in it is dropped as any tag is.
+# This alone is run over the whole page, so it turns most tags down by their first two letters.
+_HIDDEN = re.compile(rb"<[sS!][cCtT-](?i:(?<=sc)ript|(?<=st)yle|(?<=!-)-(?![^<>]{0,200}>))")
 _HIDDEN_ENDS = {
-    b"script": re.compile(rb"</script", re.IGNORECASE),
-    b"style": re.compile(rb"</style", re.IGNORECASE),
-    b"!--": re.compile(rb"-->"),
+    b"<script": re.compile(rb"</(?i:script)"),
+    b"<style": re.compile(rb"</(?i:style)"),
+    b"<!--": re.compile(rb"-->"),
 }
 _TAG = re.compile(rb"<[^>]*>?")
+_TEXT = re.compile(rb">([^<]+)")
 _TITLE = re.compile(rb"<title[^<>]{0,200}>([^<]{0,300})")
-_CLASSES = re.compile(rb"""<([a-z][a-z0-9-]{0,30})(?:[^>]{0,400}class=["']?([^"'>]{0,200}))?""")
+_CLASSES = re.compile(  # "(?:x|)" is quicker than "(?:x)?"
+    rb"""<([a-z][a-z0-9-]{0,30})(?:(?: |[^>]{0,400})class=["']?([^"'>]{0,200})|)"""
+)
 _LINK = re.compile(rb"""<a\s(?:[^<>]{0,400}href=["']?([^"'>\s#]{1,200}))?""", re.IGNORECASE)
 _ELSEWHERE = re.compile(rb"(?:https?:)?//([^/:?]*)|[a-z]+:")
 
@@ -41,16 +48,13 @@ class WebPage(NamedTuple):
 
     def code(self) -> bytes:
         """Its tags and scripts, which unlike its text cannot be a quotation."""
-        tags = b"".join([tag[:300] for tag in dict.fromkeys(_TAG.findall(self.html))])
+        start = _cut(self.shown, _SHORT)[0].lower() if self.share < 1 else b""
+        tags = b"".join([tag[:300] for tag in dict.fromkeys(_TAG.findall(start + self.html))])
         return tags + b"".join(self.scripts[:4] + self.scripts[4:][-4:]).lower()
 
     def markup(self) -> set[bytes]:
-        """Each tag's name with each of its classes. Digits in a class are ids or sizes."""
-        return {
-            name + b"." + each
-            for name, classes in set(_CLASSES.findall(self.html))
-            for each in classes.translate(None, b"0123456789").split()[:8] or (b"",)
-        }
+        """Each tag's name with each of its classes."""
+        return set().union(*map(_with_each_class, set(_CLASSES.findall(self.html))))
 
     def has_links(self, count: int, host: bytes) -> bool:
         """Whether it links to that many different pages at this host or below it."""
@@ -69,7 +73,14 @@ class WebPage(NamedTuple):
 def take_apart(html: bytes) -> WebPage:
     shown, scripts = _without_hidden(html)
     sample, share = _sample(shown)
-    return WebPage(shown, sample.lower(), _TAG.sub(b" ", sample), scripts, share)
+    return WebPage(shown, sample.lower(), b" ".join(_TEXT.findall(b">" + sample)), scripts, share)
+
+
+@lru_cache(maxsize=4096)
+def _with_each_class(tag: tuple[bytes, bytes]) -> tuple[bytes, ...]:
+    name, classes = tag
+    names = classes.translate(None, b"0123456789").split()  # digits are ids or sizes
+    return tuple(name + b"." + each for each in names[:8] or [b""])
 
 
 def _without_hidden(html: bytes) -> tuple[bytes, list[bytes]]:
@@ -80,30 +91,40 @@ def _without_hidden(html: bytes) -> tuple[bytes, list[bytes]]:
             shown.append(html[position:])
             break
         shown.append(html[position : start.start()])
-        kind = start[1].lower()
+        kind = start[0].lower()
         end = _HIDDEN_ENDS[kind].search(html, start.end())
-        position = (end.end() if kind == b"!--" else end.start()) if end else len(html)
-        if kind == b"script":
+        position = (end.end() if kind == b"<!--" else end.start()) if end else len(html)
+        if kind == b"<script":
             scripts.append(html[start.start() : min(position, start.start() + 2000)])
     return b"".join(shown), scripts
 
 
 def _sample(html: bytes) -> tuple[bytes, float]:
-    """A short page whole. Of a long one: its start, its heading, its middle and its end.
-
-    Windows are counted in tags, so that a longer token or an inline image moves none of them.
-    """
-    pieces = html.split(b"<", _MAX_TAGS)[:_MAX_TAGS]
-    if len(pieces) <= 5 * _WINDOW:
+    """A short page whole, or else some windows on it, and their share of its tags."""
+    tags = html.count(b"<")
+    if tags < _SHORT:
         return html, 1.0
-    last = len(pieces) - _WINDOW
+    kept, rest, passed, skipped = [], html, 0, 0
+    for start, length in _windows(html, tags):
+        gap = max(start - passed, 0)
+        window, rest = _cut(_cut(rest, gap)[1], length)
+        kept.append(window)
+        passed, skipped = passed + gap + length, skipped + gap
+    return b"".join(kept), 1 - skipped / tags
+
+
+def _windows(html: bytes, tags: int) -> list[tuple[int, int]]:
+    """Each one's start and length. In tags, so that a longer token or an image moves none."""
+    last = tags - _AT_END
     # A page's own text follows its heading, which may come after thousands of tags of menus.
     at = html.find(b"<h1")
     heading = html.count(b"<", 0, at) if at >= 0 else last // 3
-    kept: list[bytes] = []
-    end = 0
-    for start in sorted((0, heading, heading + _WINDOW, (heading + last) // 2, last)):
-        start = max(start, end)
-        end = start + _WINDOW
-        kept += pieces[start:end]
-    return b"<".join(kept), len(kept) / len(pieces)
+    step = (last - heading) // (_STOPS + 1)
+    stops = [(heading + step * number, _AT_STOP) for number in range(1, _STOPS + 1)]
+    return sorted([(0, _AT_START), (heading, _AT_HEADING), *stops, (last, _AT_END)])
+
+
+def _cut(html: bytes, tags: int) -> tuple[bytes, bytes]:
+    """So many tags with their text, and the rest."""
+    at = html.replace(b"<", b">", tags).find(b"<")  # many times quicker than split()
+    return (html[:at], html[at:]) if at >= 0 else (html, b"")

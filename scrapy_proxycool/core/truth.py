@@ -67,7 +67,9 @@ class Truth:
         first = self._urls.get(content.digest, url)
         self._urls.keep(content.digest, url if first == url else None)
 
-        markup = sum({1 << (each % MARKUP_BITS) for each in content.markup})
+        markup = 0
+        for each in content.markup:
+            markup |= 1 << (each % MARKUP_BITS)
         own = Shape(markup, content.size, content.flaws)
         shape = next((each for each in self._shapes if each.fits(own)), own)
         if not self._shapes or self._shapes[0] is not shape:
