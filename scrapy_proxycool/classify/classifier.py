@@ -27,6 +27,7 @@ from .answers import is_robots_txt
 from .exceptions import classify_exception
 from .hooks import HOOKS, as_hooks, refuse_async_hooks
 from .responses import classify_response, site_said
+from .unpack import CorruptBody, unpacked
 
 logger = logging.getLogger(__name__)
 
@@ -157,7 +158,12 @@ class Classifier:
             return False
         # Scrapy follows a redirect before it would unpack its body.
         redirects = 300 <= response.status < 400 and b"Location" in headers
-        return not (request.method == "HEAD" or redirects or will_unpack(response))
+        if request.method == "HEAD" or redirects:
+            return False
+        with suppress(CorruptBody):  # Scrapy forgives more, so it has the last word
+            if unpacked(response):
+                return False
+        return not will_unpack(response)
 
     def of_exception(
         self, request: Request, error: Exception, known: Outcome | None, *, in_body: bool

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from io import BytesIO
 from typing import Any
@@ -27,7 +27,12 @@ def unpacked(response: Response) -> bytes | None:
     body = response.body[:LIMIT]
     if not body or b"Content-Encoding" not in response.headers:
         return body
-    layers = [each.value.lower() for each in members(response.headers, b"Content-Encoding")]
+    layers = members(response.headers, b"Content-Encoding")
+    return _unpacked(body, tuple(each.value.lower() for each in layers))
+
+
+@lru_cache(maxsize=1)  # a response is checked for damage, and then read
+def _unpacked(body: bytes, layers: tuple[str, ...]) -> bytes | None:
     if len(layers) > _MAX_LAYERS:
         return None
     # Scrapy leaves a body as it is under names such as "identity" or "UTF-8".
