@@ -8,10 +8,11 @@
 
 from __future__ import annotations
 
+import gc
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
@@ -19,6 +20,7 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
 from .config import is_enabled
+from .core.bulk import spare_from_collector
 from .core.events import GiveUp, Reason, Verdict
 from .core.outcome import Outcome
 from .core.pool import Lease
@@ -44,6 +46,11 @@ class ProxyCoolMiddleware:
         self._pages, self._keeping = runtime.departures.pages, runtime.keeping
         self._sessions = runtime.sessions
         self._sent_home: WeakSet[Request] = WeakSet()
+        if spare_from_collector(sum(self._driver.pool.counts().values())):
+            crawler.signals.connect(self._engine_stopped, signals.engine_stopped)
+
+    def _engine_stopped(self) -> None:
+        gc.unfreeze()
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self | Misconfigured:
