@@ -23,7 +23,7 @@ class Timed(scrapy.Spider):
         if self.together_at:
             os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
             time.sleep(max(0, self.together_at - time.monotonic()))
-        self.started, self.cpu = time.monotonic(), time.process_time()
+        self.started, self.cpu = time.monotonic(), None
         metas = itertools.cycle([{"proxy": proxy} for proxy in self.proxies] or [None])
         self.requests = (
             scrapy.Request(self.url(number), meta=next(metas)) for number in range(self.pages)
@@ -35,6 +35,7 @@ class Timed(scrapy.Spider):
         return f"{self.base}{number}"
 
     def parse(self, response):
+        self.cpu = self.cpu or time.process_time()  # start-up is measured by itself
         yield from itertools.islice(self.requests, 1)
 
     def closed(self, reason):

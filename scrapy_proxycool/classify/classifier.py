@@ -25,6 +25,7 @@ from ..core.states import Cause, Phase
 from ..core.values import located
 from .answers import is_robots_txt
 from .exceptions import classify_exception
+from .fields import has
 from .hooks import HOOKS, as_hooks, refuse_async_hooks
 from .responses import classify_response, site_said
 from .unpack import CorruptBody, unpacked
@@ -154,7 +155,7 @@ class Classifier:
 
     def _is_damaged(self, request: Request, response: Response) -> bool:
         headers = response.headers
-        if not (self._unpacks and response.body and b"Content-Encoding" in headers):
+        if not (self._unpacks and response.body and has(headers, b"Content-Encoding")):
             return False
         # Scrapy follows a redirect before it would unpack its body.
         redirects = 300 <= response.status < 400 and b"Location" in headers

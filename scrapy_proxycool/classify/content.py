@@ -11,16 +11,13 @@ from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from ..core.content import Content, Look
-from .excerpt import excerpt
 from .family import Family, family_of
 from .flaws import CORRUPT, CUT_SHORT, STALE, foreign_scripts, is_cut_short
-from .freshness import is_cached, is_stale
+from .freshness import is_stale
 from .unpack import CorruptBody, unpacked
 from .walls import wall_of
 from .webpage import take_apart
 from .words import ends, words_of
-
-__all__ = ["excerpt", "is_cached", "read_content"]
 
 # A wall explains itself in a few sentences, and knows nothing of the site's other pages.
 _ENOUGH_WORDS = 150

@@ -24,8 +24,13 @@ class Member(NamedTuple):
     parameters: dict[str, str]
 
 
+def has(headers: Headers, name: bytes) -> bool:
+    """With dict's own lookup, which is several times quicker than that of Headers."""
+    return dict.__contains__(headers, name.title())
+
+
 def text(headers: Headers, name: bytes) -> str:
-    values = dict.get(headers, name.title())  # several times quicker than Headers.get
+    values = dict.get(headers, name.title())
     return values[-1].decode("latin-1").strip() if values else ""
 
 

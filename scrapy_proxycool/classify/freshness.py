@@ -21,11 +21,10 @@ _GRACE = 3600
 def is_cached(response: Response) -> bool:
     """Whether a cache answered, so that the request may never have reached the site."""
     headers = response.headers
-    return _age(headers) > 0 or any(
-        _HIT.search(value)
-        for name in _STATUS_HEADERS.intersection(headers)
-        for value in headers.getlist(name)
-    )
+    for name in _STATUS_HEADERS.intersection(headers):
+        if any(map(_HIT.search, headers.getlist(name))):
+            return True
+    return _age(headers) > 0
 
 
 def is_stale(headers: Headers) -> bool:

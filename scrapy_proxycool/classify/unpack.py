@@ -12,7 +12,7 @@ from typing import Any
 
 from scrapy.http import Response
 
-from .fields import members
+from .fields import has, members
 
 LIMIT = 512 * 1024  # some real pages have 300 kB of styles and scripts before their first word
 _MAX_LAYERS = 3
@@ -25,7 +25,7 @@ class CorruptBody(Exception):
 def unpacked(response: Response) -> bytes | None:
     """Up to LIMIT bytes, or None for an encoding that cannot be read within that bound."""
     body = response.body[:LIMIT]
-    if not body or b"Content-Encoding" not in response.headers:
+    if not body or not has(response.headers, b"Content-Encoding"):
         return body
     layers = members(response.headers, b"Content-Encoding")
     return _unpacked(body, tuple(each.value.lower() for each in layers))

@@ -11,8 +11,9 @@ from scrapy.utils.response import get_meta_refresh
 
 from ..classify.answers import REDIRECTS, is_robots_txt, redirect_to
 from ..classify.classifier import Classifier
-from ..classify.content import is_cached, read_content
+from ..classify.content import read_content
 from ..classify.fields import text
+from ..classify.freshness import is_cached
 from ..core.content import Look
 from ..core.outcome import Answer, Outcome, Sign
 from ..core.pool import Page

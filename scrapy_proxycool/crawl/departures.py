@@ -13,7 +13,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from .. import signals
 from ..classify.classifier import Reading
-from ..classify.content import excerpt
+from ..classify.excerpt import excerpt
 from ..classify.quota import quota_of
 from ..compat.engine import wake_engine
 from ..compat.slots import download_in_slot, in_downloader

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
+from urllib.parse import SplitResult
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -33,7 +35,12 @@ _LOCAL_SCHEMES = ("data", "file")
 
 
 def site_of(request: Request) -> str:
-    return (urlparse_cached(request).hostname or "").rstrip(".")
+    return _site_at(urlparse_cached(request).netloc)
+
+
+@lru_cache(maxsize=1024)  # each request is asked several times
+def _site_at(netloc: str) -> str:
+    return (SplitResult("", netloc, "", "", "").hostname or "").rstrip(".")
 
 
 class Claim(NamedTuple):

@@ -60,23 +60,15 @@ class Telemetry:
     ) -> None:
         """`status` is the response's, or 0 without one."""
         size, is_work = lease.size, lease.page.purpose is Purpose.WORK
-        if is_work:
-            self.count("attempts")
-        else:
-            self.count("controls")
+        self.count("attempts" if is_work else "controls")
         if lease.is_probe:
             self.count("probes")
-        self.count("bytes", size)
-        if lease.tier:
-            self.count(f"bytes/{lease.tier}", size)
+        self._count_by_tier("bytes", size, lease.tier)
         if cost := _cost(lease):
-            self.count("cost", cost)
-            if lease.tier:
-                self.count(f"cost/{lease.tier}", cost)
-        if outcome.sign is Sign.OVERDUE:
+            self._count_by_tier("cost", cost, lease.tier)
+        if outcome.sign is Sign.OVERDUE:  # a failure only once the evidence pins it on the proxy
             self.count("abandoned")
-        # An abandoned attempt is a failure only once the evidence has pinned it on the proxy.
-        if outcome.sign is not Sign.OVERDUE:
+        else:
             self._classified(lease, outcome)
 
         self.ledger.enter(lease, size=size, cost=cost)
@@ -95,6 +87,11 @@ class Telemetry:
     def gave_up(self, page: Page, why: GiveUp) -> None:
         self.count(f"gave_up/{why.reason.value}")
         self._log.losses.add(page, why)
+
+    def _count_by_tier(self, name: str, amount: float, tier: str | None) -> None:
+        self.count(name, amount)
+        if tier:
+            self.count(f"{name}/{tier}", amount)
 
     def _settled(self, lease: Lease, status: int, verdict: Verdict | GiveUp) -> None:
         if verdict is not Verdict.DELIVER:

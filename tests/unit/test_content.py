@@ -11,7 +11,9 @@ import pytest
 import zstandard
 from scrapy.http import Response
 
-from scrapy_proxycool.classify.content import excerpt, is_cached, read_content
+from scrapy_proxycool.classify.content import read_content
+from scrapy_proxycool.classify.excerpt import excerpt
+from scrapy_proxycool.classify.freshness import is_cached
 from scrapy_proxycool.core.content import Look
 from scrapy_proxycool.testing.pages import ADVERT, block_page, true_page
 
