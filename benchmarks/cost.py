@@ -14,6 +14,7 @@ import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from random import Random
 from statistics import median
 
@@ -25,7 +26,8 @@ from scrapy_proxycool.config import Config
 from scrapy_proxycool.core.pool import Kind, Page, Pool
 from scrapy_proxycool.testing import Fault, Lab
 
-PAGES = 1500
+PAGES = 800
+WARM_UP = 100  # pages that are left out, since start-up is measured by itself
 LISTS = (10, 100_000)
 FEW_SITES, MANY_SITES, PAGES_A_SITE = 2000, 15_000, 2
 
@@ -41,21 +43,27 @@ def accounts(url, count):
     return [url.replace("user0", f"user{number}") for number in range(count)]
 
 
-def side_by_side(lab, spider, pages, lists, settings, **arguments):
-    """The stats of plain Scrapy, and then of the plugin with a list of each length.
+def side_by_side(lab):
+    """The stats of plain Scrapy, and then of the plugin with each list.
 
     The crawls share one core at one time, so that any drift in its speed affects all alike.
     """
-    url, together_at = lab.proxy_urls[0], time.monotonic() + 6
-    with ThreadPoolExecutor(1 + len(lists)) as threads:
+    [url] = lab.proxy_urls
+    with ThreadPoolExecutor(1 + len(LISTS)) as threads:
         start = partial(
-            threads.submit, crawl, lab, spider, pages, together_at=together_at, **arguments
+            threads.submit, crawl, lab, Shopper, PAGES, together_at=time.monotonic() + 6
         )
         crawls = [
-            start(settings | {"PROXYCOOL_ENABLED": False}, proxies=accounts(url, lists[0])),
-            *(start(settings | {"PROXYCOOL_PROXIES": accounts(url, size)}) for size in lists),
+            start({"PROXYCOOL_ENABLED": False}, proxies=accounts(url, LISTS[0])),
+            *(start({"PROXYCOOL_PROXIES": accounts(url, size)}) for size in LISTS),
         ]
         return [each.result() for each in crawls]
+
+
+def milliseconds(stats, first=WARM_UP):
+    """The CPU time for each page, from the one with that index on."""
+    times = stats["cpu"][first:]
+    return (times[-1] - times[0]) / (len(times) - 1) * 1000
 
 
 def cpu(runs):
@@ -69,12 +77,9 @@ def cpu_gzip(runs):
 def compare_cpu(runs, title, pack, headers):
     answers = {f"/{n}": Fault.answer(200, pack(page(n)), headers) for n in range(PAGES)}
     with Lab(proxies=1, latency=0.02, script=lambda hit: answers[hit.path]) as lab:
-        rounds = [
-            [stats["cpu"] / PAGES for stats in side_by_side(lab, Shopper, PAGES, LISTS, {})]
-            for _ in range(runs)
-        ]
+        rounds = [[milliseconds(each) for each in side_by_side(lab)] for _ in range(runs)]
     plain = median(row[0] for row in rounds)
-    print(f"\n{title}, which the spider parses. Plain Scrapy: {plain * 1000:.2f} ms of CPU each")
+    print(f"\n{title}, which the spider parses. Plain Scrapy: {plain:.2f} ms of CPU each")
     for column, size in enumerate(LISTS, 1):
         own = sorted(row[column] / row[0] - 1 for row in rounds)
         print(
@@ -84,23 +89,22 @@ def compare_cpu(runs, title, pack, headers):
 
 
 def sites(runs):
-    """One long crawl, whose first sites are compared with its last. `runs` does not apply."""
-    settings = {"DOWNLOAD_HANDLERS": {"http": Sites}}
-    with Lab(proxies=1) as lab:
-        crawls = side_by_side(
-            lab, Broad, MANY_SITES * PAGES_A_SITE, LISTS[:1], settings, pages_a_site=PAGES_A_SITE
-        )
-    print(f"\nCPU for each page of 8 kB, at {PAGES_A_SITE} pages a site, without sockets")
-    for name, stats in zip(("Plain Scrapy", "The plugin"), crawls, strict=True):
-        marks = stats["marks"]
-        few, many = (
-            (marks[end - 1] - marks[end - FEW_SITES]) / (FEW_SITES * PAGES_A_SITE) * 1000
-            for end in (FEW_SITES, MANY_SITES)
-        )
-        print(
-            f"{name}: {few:.2f} ms up to site {FEW_SITES:,}, and {many:.2f} ms for as many up to "
-            f"site {MANY_SITES:,} ({many / few - 1:+.1%})"
-        )
+    """The end of a broad crawl shares a core with the whole of a short one. It is run once."""
+    # Scrapy would make a hundred tasks for each page, which would only blur the difference.
+    settings = {"DOWNLOAD_HANDLERS": {"http": Sites}, "CONCURRENT_ITEMS": 1}
+    last = FEW_SITES * PAGES_A_SITE
+    with Lab(proxies=10) as lab, tempfile.TemporaryDirectory() as folder:
+        shared = {"pages_a_site": PAGES_A_SITE, "last": last, "cue": Path(folder, "cue")}
+        with ThreadPoolExecutor(2) as threads:
+            crawls = [
+                threads.submit(crawl, lab, Broad, count * PAGES_A_SITE, settings, **shared)
+                for count in (FEW_SITES, MANY_SITES)
+            ]
+        few, many = (milliseconds(each.result(), WARM_UP - last) for each in crawls)
+    print(
+        f"\nCPU for each small page, without sockets: {few:.2f} ms at {FEW_SITES:,} sites, "
+        f"and {many:.2f} ms at {MANY_SITES:,} ({many / few - 1:+.1%})"
+    )
 
 
 def build(settings):

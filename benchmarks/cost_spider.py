@@ -6,8 +6,9 @@ import os
 import time
 
 import scrapy
-from cost_pages import page
 from scrapy.http import HtmlResponse
+
+from scrapy_proxycool.testing.pages import true_page
 
 # Pages lead to pages. How fast Scrapy reads a long start() depends on the crawl's first moments,
 # which would give the contenders queues of different lengths.
@@ -23,7 +24,7 @@ class Timed(scrapy.Spider):
         if self.together_at:
             os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
             time.sleep(max(0, self.together_at - time.monotonic()))
-        self.started, self.cpu = time.monotonic(), None
+        self.started, self.cpu = time.monotonic(), []
         metas = itertools.cycle([{"proxy": proxy} for proxy in self.proxies] or [None])
         self.requests = (
             scrapy.Request(self.url(number), meta=next(metas)) for number in range(self.pages)
@@ -35,11 +36,11 @@ class Timed(scrapy.Spider):
         return f"{self.base}{number}"
 
     def parse(self, response):
-        self.cpu = self.cpu or time.process_time()  # start-up is measured by itself
+        self.cpu.append(time.process_time())
         yield from itertools.islice(self.requests, 1)
 
     def closed(self, reason):
-        self.crawler.stats.set_value("cpu", time.process_time() - self.cpu)
+        self.crawler.stats.set_value("cpu", self.cpu)  # as each page was parsed
         self.crawler.stats.set_value("seconds", time.monotonic() - self.started)
 
 
@@ -57,16 +58,20 @@ class Shopper(Timed):
 
 
 class Broad(Timed):
-    """It takes a few pages from each site, and notes the CPU time as each site ends."""
+    """It takes a few pages from each site. The file `cue` appears when it has `last` pages left."""
+
+    async def start(self):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        while self.pages == self.last and not self.cue.exists():
+            await asyncio.sleep(0.05)
+        async for request in super().start():
+            yield request
 
     def url(self, number):
+        if number == self.pages - self.last:
+            self.cue.touch()
         site = number // self.pages_a_site
         return f"http://127.1.{site // 250}.{site % 250 + 1}/{number}"
-
-    def parse(self, response):
-        if self.crawler.stats.get_value("response_received_count") % self.pages_a_site == 0:
-            self.crawler.stats.get_stats().setdefault("marks", []).append(time.process_time())
-        return super().parse(response)
 
 
 class Sites:
@@ -75,7 +80,7 @@ class Sites:
     lazy = False
 
     def __init__(self):
-        self.bodies = [page(number, 8000) for number in range(101)]
+        self.bodies = [true_page(str(number)) for number in range(101)]
 
     async def download_request(self, request):
         assert request.meta["proxy"]

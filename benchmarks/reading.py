@@ -3,7 +3,7 @@
 import gzip
 import time
 import timeit
-from functools import partial
+from itertools import cycle
 
 from cost_pages import page
 from scrapy.http import Response
@@ -11,16 +11,21 @@ from scrapy.http import Response
 from scrapy_proxycool.classify.content import read_content
 
 
-def milliseconds(body, headers):
-    response = Response("https://shop.example/offers", body=body, headers=headers)
-    work = partial(read_content, response)
-    return min(timeit.repeat(work, timer=time.process_time, number=10, repeat=50)) * 100
+def milliseconds(bodies, headers):
+    """Pages take turns, since the last one to be unpacked is remembered."""
+    url = "https://shop.example/offers"
+    responses = cycle([Response(url, body=body, headers=headers) for body in bodies])
+    times = timeit.repeat(
+        lambda: read_content(next(responses)), timer=time.process_time, number=10, repeat=50
+    )
+    return min(times) * 100
 
 
 if __name__ == "__main__":
     print("| Page | Plain | Gzipped |\n|---|---|---|")
     for kilobytes in (5, 50, 500):
-        body, html = page(0, kilobytes * 1000), {"Content-Type": "text/html"}
-        plain = milliseconds(body, html)
-        packed = milliseconds(gzip.compress(body), {**html, "Content-Encoding": "gzip"})
+        bodies = [page(number, kilobytes * 1000) for number in range(10)]
+        html = {"Content-Type": "text/html"}
+        plain = milliseconds(bodies, html)
+        packed = milliseconds(map(gzip.compress, bodies), {**html, "Content-Encoding": "gzip"})
         print(f"| {kilobytes} kB | {plain:.2f} ms | {packed:.2f} ms |")

@@ -31,7 +31,7 @@ _TITLE = re.compile(rb"<title[^<>]{0,200}>([^<]{0,300})")
 _CLASSES = re.compile(  # "(?:x|)" is quicker than "(?:x)?"
     rb"""<([a-z][a-z0-9-]{0,30})(?:(?: |[^>]{0,400})class=["']?([^"'>]{0,200})|)"""
 )
-_LINK = re.compile(rb"""<a\s(?:[^<>]{0,400}href=["']?([^"'>\s#]{1,200}))?""", re.IGNORECASE)
+_LINK = re.compile(rb"""<[aA]\s(?:(?:|[^<>]{0,400})(?:href|HREF)=["']?([^"'>\s#]{1,200})|)""")
 _ELSEWHERE = re.compile(rb"(?:https?:)?//([^/:?]*)|[a-z]+:")
 
 
@@ -48,8 +48,9 @@ class WebPage(NamedTuple):
 
     def code(self) -> bytes:
         """Its tags and scripts, which unlike its text cannot be a quotation."""
-        start = _cut(self.shown, _SHORT)[0].lower() if self.share < 1 else b""
-        tags = b"".join([tag[:300] for tag in dict.fromkeys(_TAG.findall(start + self.html))])
+        start = self.shown[: _Ruler(self.shown).pass_over(_SHORT)] if self.share < 1 else b""
+        found = dict.fromkeys(_TAG.findall(start.lower() + self.html))
+        tags = b"".join([tag[:300] for tag in found])
         return tags + b"".join(self.scripts[:4] + self.scripts[4:][-4:]).lower()
 
     def markup(self) -> set[bytes]:
@@ -104,12 +105,11 @@ def _sample(html: bytes) -> tuple[bytes, float]:
     tags = html.count(b"<")
     if tags < _SHORT:
         return html, 1.0
-    kept, rest, passed, skipped = [], html, 0, 0
+    kept, ruler, skipped = [], _Ruler(html), 0
     for start, length in _windows(html, tags):
-        gap = max(start - passed, 0)
-        window, rest = _cut(_cut(rest, gap)[1], length)
-        kept.append(window)
-        passed, skipped = passed + gap + length, skipped + gap
+        gap = max(start - ruler.passed, 0)
+        kept.append(html[ruler.pass_over(gap) : ruler.pass_over(length)])
+        skipped += gap
     return b"".join(kept), 1 - skipped / tags
 
 
@@ -124,7 +124,16 @@ def _windows(html: bytes, tags: int) -> list[tuple[int, int]]:
     return sorted([(0, _AT_START), (heading, _AT_HEADING), *stops, (last, _AT_END)])
 
 
-def _cut(html: bytes, tags: int) -> tuple[bytes, bytes]:
-    """So many tags with their text, and the rest."""
-    at = html.replace(b"<", b">", tags).find(b"<")  # many times quicker than split()
-    return (html[:at], html[at:]) if at >= 0 else (html, b"")
+class _Ruler:
+    """Walks a page by tags. It blanks out those behind it, which is far quicker than `split`."""
+
+    def __init__(self, html: bytes) -> None:
+        self.passed = 0
+        self._html = html
+
+    def pass_over(self, tags: int) -> int:
+        """Returns where the next tag starts, or else where the page ends."""
+        self.passed += tags
+        self._html = self._html.replace(b"<", b" ", tags)
+        at = self._html.find(b"<")
+        return at if at >= 0 else len(self._html)
