@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from zlib import crc32
 
@@ -15,7 +16,7 @@ from .family import Family, family_of
 from .flaws import CORRUPT, CUT_SHORT, STALE, foreign_scripts, is_cut_short
 from .freshness import is_stale
 from .unpack import CorruptBody, unpacked
-from .walls import wall_of
+from .walls import MARKS, Mark, wall_of
 from .webpage import take_apart
 from .words import ends, words_of
 
@@ -41,7 +42,7 @@ def read_content(response: Response) -> Content | None:
         return None
     family = family_of(response.headers, body)
     if family is Family.HTML:
-        content = _read_html(response, body)
+        content = _read_html(response, body, MARKS)
     elif family is Family.JSON:
         content = _read_json(body)
     else:
@@ -53,7 +54,16 @@ def read_content(response: Response) -> Content | None:
     return _damaged(content, STALE) if is_stale(response.headers) else content
 
 
-def _read_html(response: Response, body: bytes) -> Content:
+def wall_in(response: Response, marks: Iterable[Mark] = MARKS) -> str | None:
+    """The wall whose marks its page has, whatever its status."""
+    with suppress(CorruptBody):
+        body = unpacked(response)
+        if body and family_of(response.headers, body) is Family.HTML:
+            return _read_html(response, body, marks).wall
+    return None
+
+
+def _read_html(response: Response, body: bytes, marks: Iterable[Mark]) -> Content:
     page = take_apart(body)
     host = (urlparse_cached(response).hostname or "").encode()
     words, count = words_of(page.text, response.url)
@@ -63,7 +73,7 @@ def _read_html(response: Response, body: bytes) -> Content:
     else:
         look = Look.RICH if page.has_links(_ENOUGH_LINKS, host) else Look.PLAIN
     flaws = frozenset(foreign_scripts(response, page.scripts, host))
-    wall = None if look is Look.RICH else wall_of(page, size)
+    wall = None if look is Look.RICH else wall_of(page, size, marks)
     markup = _checksums(page.markup() or [b"html"])
     return Content(markup, size, words, _digest(words), look, flaws, wall)
 

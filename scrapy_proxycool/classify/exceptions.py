@@ -133,6 +133,14 @@ def _classify(chain: list[BaseException], names: set[str], *, in_body: bool) -> 
     evidence = "timeout" if outer & _TIMEOUT else _root_name(chain)
     if in_body or names & _CUT_BODY:
         return Outcome(Sign.BROKEN, Cause.SLOW_BODY, Phase.BODY, evidence)
+    return _before_body(chain, names, curl, evidence)
+
+
+def _before_body(
+    chain: list[BaseException], names: set[str], curl: int | None, evidence: str
+) -> Outcome:
+    """How far a download got that failed with no answer."""
+    error = chain[0]
 
     def failed(sign: Sign, phase: Phase, reach: Reach) -> Outcome:
         return Outcome(sign, Cause.CONNECTION, phase, evidence, reach)
@@ -141,7 +149,7 @@ def _classify(chain: list[BaseException], names: set[str], *, in_body: bool) -> 
         return Outcome(Sign.UNREACHABLE, Cause.DESTINATION_HTTP, Phase.DNS, evidence, Reach.PROXY)
     if names & _UNKNOWN_NAME or curl == _CURL_PROXY_NAME:
         return failed(Sign.PROXY_FAILED, Phase.DNS, Reach.PROXY)
-    if outer & _TIMEOUT:
+    if _class_names(error) & _TIMEOUT:
         if "ConnectTimeout" in names or (curl and "Connection timed out" in str(error)):
             return failed(Sign.BROKEN, Phase.CONNECT, Reach.HANDSHAKE)
         return failed(Sign.BROKEN, Phase.UNKNOWN, Reach.SITE)

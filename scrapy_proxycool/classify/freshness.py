@@ -6,7 +6,8 @@ import re
 
 from scrapy.http import Headers, Response
 
-from .fields import number, text
+from .delays import number
+from .fields import text
 
 _STATUS_HEADERS = frozenset(
     {b"Cache-Status", b"Cf-Cache-Status", b"X-Cache", b"X-Cache-Status", b"X-Proxy-Cache"}

@@ -8,7 +8,8 @@ from itertools import zip_longest
 from scrapy.http import Headers
 
 from ..core.outcome import Quota
-from .fields import delay, members, number, seconds_until, text
+from .delays import delay, number, seconds_until
+from .fields import members, text
 
 # As Scrapy capitalises them.
 _PREFIXES = (b"Ratelimit-", b"X-Ratelimit-", b"X-Rate-Limit-")
@@ -28,7 +29,8 @@ def quota_of(headers: Headers) -> Quota | None:
         return None
     if number(text(headers, b"Age")):  # from a cache, so the count is old and somebody else's
         return None
-    quotas = filter(None, (_quota(limit, headers) for limit in _limits(headers)))
+    date = text(headers, b"Date")
+    quotas = filter(None, (_quota(limit, date) for limit in _limits(headers)))
     return min(quotas, key=lambda quota: (quota.remaining, -quota.reset), default=None)
 
 
@@ -63,11 +65,11 @@ def _unnamed_limits(headers: Headers, fields: list[str]) -> Iterator[_Limit]:
             yield {"r": remaining, "t": reset, "q": size}
 
 
-def _quota(limit: _Limit, headers: Headers) -> Quota | None:
+def _quota(limit: _Limit, date: str) -> Quota | None:
     remaining, size = number(limit.get("r") or limit.get("a")), number(limit.get("q"))
-    reset = delay(limit.get("t") or limit.get("w", ""), headers)
+    reset = delay(limit.get("t") or limit.get("w", ""), date)
     if remaining is None or reset is None or limit.get("qu", "requests") != "requests":
         return None
     if reset >= _EPOCH_SECONDS:
-        reset = seconds_until(reset / 1000 if reset >= _EPOCH_MILLISECONDS else reset, headers)
+        reset = seconds_until(reset / 1000 if reset >= _EPOCH_MILLISECONDS else reset, date)
     return Quota(int(remaining), reset, int(size) if size and size >= max(remaining, 1) else None)

@@ -11,7 +11,7 @@ from scrapy.utils.response import get_meta_refresh
 
 from ..classify.answers import REDIRECTS, is_robots_txt, redirect_to
 from ..classify.classifier import Classifier
-from ..classify.content import read_content
+from ..classify.content import read_content, wall_in
 from ..classify.fields import text
 from ..classify.freshness import is_cached
 from ..core.content import Look
@@ -68,5 +68,4 @@ def with_wall(outcome: Outcome, response: Response) -> Outcome:
     """A refusal, with the name of the wall if its page has the marks of one."""
     if outcome.sign is not Sign.REFUSED or outcome.wall:
         return outcome
-    content = read_content(response.replace(status=200))
-    return replace(outcome, wall=content.wall) if content and content.wall else outcome
+    return replace(outcome, wall=wall_in(response))

@@ -10,7 +10,9 @@ from scrapy.exceptions import StopDownload
 from scrapy.http import Response
 
 from ..classify.classifier import Classifier, Reading
+from ..classify.content import wall_in
 from ..classify.exceptions import causes
+from ..classify.walls import CHALLENGES
 from ..compat.commands import is_for_display, show_last_answer
 from ..core.outcome import NOTHING, Sign
 from ..core.states import Cause
@@ -86,6 +88,10 @@ class Transport:
             # The status and headers are those of a challenge that the browser has left behind.
             response = response.replace(status=reloaded.status, headers=reloaded.headers)
             reading = self._read_response(download, response)
+        if download.lease.page.is_robots and _is_challenge_as_outage(response, reading):
+            # Its status would make robots.txt unreadable, where it is only refused.
+            response = response.replace(status=403)
+            reading = self._read_response(download, response)
         if not reading.passes and is_for_display(request):
             max_wait = min(download.lease.page.policy.max_wait, DISPLAY_WAIT)
             request.meta.setdefault("proxycool", {"max_wait": max_wait})
@@ -114,6 +120,13 @@ class Transport:
         if reading.passes and not _reveals(error, download):
             return error, reading
         return DownloadError(f"{type(error).__name__} through {transfer.endpoint.label}"), reading
+
+
+def _is_challenge_as_outage(response: Response, reading: Reading) -> bool:
+    """Whether a wall has sent its challenge with a status that means "come back later"."""
+    if response.status < 500 and response.status != 429:
+        return False
+    return bool(reading.outcome.wall or wall_in(response, CHALLENGES))
 
 
 def _reveals(error: Exception, download: Download) -> bool:

@@ -47,6 +47,25 @@ def test_robots_txt_that_is_forbidden_to_all_sets_no_rules(lab):
     )
 
 
+def test_challenge_for_robots_txt_is_a_refusal_whatever_its_status_but_an_error_page_is_not():
+    challenge = b"<html><script>window._cf_chl_opt = {}</script></html>"
+    answers = [
+        Fault.answer(503, challenge),
+        Fault.answer(429, challenge),
+        Fault.answer(503, b"", {"Cf-Mitigated": "challenge"}),
+        Fault.answer(522, b'<html><div id="cf-error-details">Timed out</div></html>'),
+    ]
+
+    def script(hit):
+        return answers[lab.hosts.index(hit.site)] if hit.path == "/robots.txt" else None
+
+    with Lab(sites=len(answers), script=script) as lab:
+        *wanted, down = (lab.url("/p", site=site) for site in range(len(answers)))
+        crawl = lab.crawl(Pages, {**OBEY, "PROXYCOOL_MAX_WAIT": 2}, urls=[*wanted, down])
+    assert_obeyed(lab, crawl, wanted)
+    assert ["robots.txt could not be read" in item["message"] for item in failed(crawl)] == [True]
+
+
 @both_reactors
 def test_403_to_the_only_proxy_that_answers_at_first_is_not_the_sites_word(lab, reactor):
     lab.pages = {"/robots.txt": RULES}

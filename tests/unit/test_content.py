@@ -117,6 +117,27 @@ def test_long_page_gives_the_text_under_its_heading_and_its_whole_size():
     assert 7000 < one.size < 11_000
 
 
+@pytest.mark.parametrize("first", range(0, 2000, 200))
+def test_long_pages_that_differ_in_any_third_of_their_list_are_no_repeats(first):
+    def listing(name):
+        rows = (name if first <= number < first + 1000 else "same" for number in range(3000))
+        return read("<html><h1>Offers</h1>" + "".join(f"<li>{row}" for row in rows))
+
+    assert listing("kettle").digest != listing("toaster").digest
+
+
+def test_notice_in_a_long_frame_is_one_page_whatever_its_token_and_its_echo():
+    menu = "".join(
+        f'<li><a href="/{n}">entry {"abc"[n % 3] * (n % 7)}</a></li>' for n in range(400)
+    )
+
+    def notice(path, token):
+        body = f"<html><script>{'a<b;' * len(token)}</script>{menu}<h1>No {path}</h1>{token} {menu}"
+        return read(body, url=f"http://shop.example/{path}")
+
+    assert notice("kettle", "a1").digest == notice("large-toaster", "9f" * 99).digest
+
+
 def test_json_has_its_keys_for_markup_and_its_numbers_for_words():
     one, other = read('{"id": 1, "price": 20}'), read('{"id": 1, "price": 30}', {})
     assert (one.look, one.markup) == (Look.RICH, other.markup)

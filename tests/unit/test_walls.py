@@ -86,6 +86,11 @@ def test_wall_is_found_behind_a_large_style_and_image():
     assert read("", padding + '<div id="cf-error-details">').wall == "Cloudflare"
 
 
+def test_wall_is_found_among_many_tags():
+    shapes = "<path/>" * 200
+    assert read("", f'{shapes}<div id="cf-error-details">{shapes * 9}').wall == "Cloudflare"
+
+
 def test_marks_are_in_lower_case_and_none_is_only_a_phrase():
     assert [m for m in MARKS if m.code + m.text != (m.code + m.text).lower()] == []
     assert [m for m in MARKS if not (m.title or m.code)] == []

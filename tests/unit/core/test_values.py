@@ -115,6 +115,13 @@ def test_collector_is_left_as_it_was(enabled):
         gc.enable()
 
 
+def test_only_a_long_list_is_hidden_from_the_collector(monkeypatch):
+    freezes = []
+    monkeypatch.setattr(gc, "freeze", lambda: freezes.append(True))
+    assert (bulk.spare_from_collector(100), freezes) == (False, [])
+    assert (bulk.spare_from_collector(100_000), freezes) == (True, [True])
+
+
 # Policy
 
 
