@@ -31,7 +31,7 @@ _TITLE = re.compile(rb"<title[^<>]{0,200}>([^<]{0,300})")
 _CLASSES = re.compile(  # "(?:x|)" is quicker than "(?:x)?"
     rb"""<([a-z][a-z0-9-]{0,30})(?:(?: |[^>]{0,400})class=["']?([^"'>]{0,200})|)"""
 )
-_LINK = re.compile(rb"""<[aA]\s(?:(?:|[^<>]{0,400})(?:href|HREF)=["']?([^"'>\s#]{1,200})|)""")
+_LINK = re.compile(rb"""<[aA]\s(?:(?:|[^<>]{0,400})(?i:href)=["']?([^"'>\s#]{1,200})|)""")
 _ELSEWHERE = re.compile(rb"(?:https?:)?//([^/:?]*)|[a-z]+:")
 
 
