@@ -7,11 +7,14 @@ from pathlib import Path
 
 import scrapy
 from footprint import open_descriptors, resident_megabytes
+from scrapy.spidermiddlewares.httperror import HttpError
+from soak_pages import FORM, WELCOME, digest
 
 from scrapy_proxycool import signals
 
 # Each site has this many pages in progress, so a slow site holds up no other.
 LANES = 6
+ACCOUNTS = 3  # at each site that has logins
 
 
 class Soak(scrapy.Spider):
@@ -25,30 +28,43 @@ class Soak(scrapy.Spider):
         self.done = 0
         self.cpu = time.process_time()
         self.numbers = itertools.count()
-        for site in self.sites * LANES:
+        for site in list(range(len(self.sites))) * LANES:
             yield self.page(next(self.numbers), site)
 
     def page(self, number, site):
-        session = {"proxycool": {"session": number % 500}} if number % 10 == 0 else {}
+        path, session = "page", None
+        if site in self.login_sites and number % 4:
+            path, session = "account", (site, number % ACCOUNTS)
+        elif number % 10 == 0:
+            session = number % 500
         return scrapy.Request(
-            f"{site}{number}",
+            f"{self.sites[site]}/{path}/{number}",
             cb_kwargs={"number": number, "site": site},
-            meta=session,
+            meta={"proxycool": {"session": session}},
             errback=self.failed,
-            dont_filter=True,
         )
 
+    async def proxycool_session_start(self, session):
+        if not isinstance(session.key, tuple):  # it only keeps to one address
+            return True
+        url = f"{self.sites[session.key[0]]}/login"
+        if FORM.encode() not in (await session.fetch(scrapy.Request(url))).body:
+            return False
+        response = await session.fetch(scrapy.Request(url, method="POST", body="user=ann"))
+        return WELCOME.encode() in response.body
+
     def parse(self, response, number, site):
-        whole = f"/{number}</title>" in response.text and response.text.endswith("</html>")
-        return self.ended("ok" if whole else "wrong", number, site)
+        return self.ended(digest(response.body), number, site)
 
     def failed(self, failure):
-        response = getattr(failure.value, "response", None)
-        outcome = f"{failure.type.__name__} {response.status if response else failure.value}"
+        if failure.check(HttpError):
+            outcome = f"HTTP {failure.value.response.status}"
+        else:
+            outcome = f"{failure.type.__name__}: {failure.value}"
         return self.ended(outcome, **failure.request.cb_kwargs)
 
     def ended(self, outcome, number, site):
-        self.write("page", number, outcome)
+        self.write("page", number, site, outcome)
         self.done += 1
         if self.done % (self.pages // 10) == 0:
             cpu = time.process_time() - self.cpu

@@ -96,6 +96,11 @@ class Fault:
         """Half of the body comes, and then the connection closes."""
         return cls("truncate")
 
+    @classmethod
+    def cut_off(cls) -> Fault:
+        """The same with no length stated, so that only the page itself shows the loss."""
+        return cls("cut_off")
+
     @property
     def at_proxy(self) -> bool:
         return self.kind in ("refuse", "reset", "hang", "garbage", "proxy_error")

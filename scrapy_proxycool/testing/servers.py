@@ -155,6 +155,8 @@ class Servers:
         if body is None and (body := self.page(hit)) is None:
             status, body = 404 if status == 200 else status, b""
         headers = {"Content-Type": "text/html", "Content-Length": str(len(body))}
+        if fault.kind == "cut_off":
+            del headers["Content-Length"]
         head = _head(f"HTTP/1.1 {status} Lab", {**headers, **hit.quota, **fault.headers})
         if fault.kind in ("answer", "proxy_error"):
             writer.write(head + (b"" if hit.method == "HEAD" else body))
