@@ -38,9 +38,13 @@ class WebSite:
             f'<li class="nav-item"><a href="/section/{each}">{each}</a></li>'
             for each in words(dice, 8, 24).split()
         )
+        style = "".join(
+            f".{each}{{margin:{dice.randrange(32)}px;color:#{dice.randrange(4096):03x}}}"
+            for each in words(dice, 30).split()
+        )
         cdn = "//cdn.invalid" if number % 2 else ""
         self._head = (
-            f' | {name}</title><link rel="stylesheet" href="/site.css">'
+            f' | {name}</title><link rel="stylesheet" href="/site.css"><style>{style}</style>'
             f'<script src="{cdn}/site.js"></script></head><body>'
             f'<header class="masthead"><a class="logo" href="/">{name}</a>'
             '<form class="search" action="/search"><input name="q"><button>Search</button></form>'

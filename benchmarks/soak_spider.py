@@ -10,7 +10,7 @@ from footprint import open_descriptors, resident_megabytes
 from scrapy.spidermiddlewares.httperror import HttpError
 from soak_pages import FORM, WELCOME, digest
 
-from scrapy_proxycool import signals
+from scrapy_proxycool import report_block, signals
 
 # Each site has this many pages in progress, so a slow site holds up no other.
 LANES = 6
@@ -54,6 +54,8 @@ class Soak(scrapy.Spider):
         return WELCOME.encode() in response.body
 
     def parse(self, response, number, site):
+        if FORM.encode() in response.body:  # a true page of the site's, so only we can tell
+            return [report_block(response, spider=self)]
         return self.ended(digest(response.body), number, site)
 
     def failed(self, failure):

@@ -184,6 +184,8 @@ class World:
             return False
         if name == "injected script" and (site in TLS_SITES or site in JSON_SITES):
             return False
+        if name == "redirect to a block page" and sound.name == "block page":
+            return False
         alters_page = name in ("cut-off body", "corrupt body", "stale copy", "injected script")
         return sound.name == "page" or not alters_page
 
