@@ -149,3 +149,8 @@ def test_false_pages_have_status_200():
         assert body_of(lab, "/block") != body_of(lab, "/block")
         assert b"prize" in body_of(lab, "/advert")
         assert body_of(lab, "/empty") == b""
+
+
+def test_cut_off_body_ends_without_an_error():
+    with Lab(pages={"/": "12345678"}, script=lambda hit: Fault.cut_off()) as lab:
+        assert body_of(lab, "/") == b"1234"
