@@ -39,6 +39,10 @@ class Unavailable(ConfigError):
         self.retry_after = retry_after
 
 
+class Unreachable(Unavailable):
+    """No server was found, which is also how a mistyped URL fails."""
+
+
 class Answer(NamedTuple):
     status: int
     headers: Mapping[str, str]  # whose names match in any case
@@ -117,9 +121,9 @@ def _explained(error: Exception, *, is_begun: bool) -> ConfigError:
     if isinstance(error, ValueError):
         return ConfigError("its URL or one of its headers is not valid")
     if isinstance(error, exceptions.NameResolutionError):
-        return Unavailable("it cannot be fetched: its host's name was not found")
+        return Unreachable("it cannot be fetched: its host's name was not found")
     if isinstance(error, exceptions.NewConnectionError):
-        return Unavailable("it cannot be fetched: no connection could be made")
+        return Unreachable("it cannot be fetched: no connection could be made")
     if isinstance(error, TimeoutError | exceptions.TimeoutError):
         return Unavailable("its answer came too slowly, or not at all")
     if isinstance(error, exceptions.ProtocolError) and is_begun:

@@ -11,7 +11,7 @@ from time import sleep, time
 from urllib.parse import unquote, urljoin, urlsplit
 
 from ..core.values import ConfigError, located
-from .client import Answer, Client, Unavailable
+from .client import Answer, Client, Unavailable, Unreachable
 from .paging import Pager
 from .reader import Listing, check_size, doubt_from_name, parse
 
@@ -21,6 +21,7 @@ MAX_REDIRECTS = 10
 FIRST_PAUSE = 5.0  # after a failure that names no time; it doubles
 MAX_PAGE_WAIT = 180.0
 MAX_LIST_WAIT = 1800.0
+MAX_FIRST_WAIT = 15.0  # for a server that has yet to be reached at all
 REDIRECTS = {301, 302, 303, 307, 308}
 NO_SUCH_PAGE = {400, 401, 403, 404, 416, 422}
 PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
@@ -86,6 +87,7 @@ class _Provider:
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         self._home = _origin(self.url)
         self._patience, self._waited = patience, 0.0
+        self._was_reached = False
 
     def get(self, url: str) -> tuple[str, Answer]:
         """Also returns the URL at which the redirects ended."""
@@ -94,20 +96,27 @@ class _Provider:
             try:
                 return self._follow(url)
             except Unavailable as error:
-                asked = error.retry_after
-                pause = FIRST_PAUSE + waited if asked is None else max(1.0, asked)
-                if pause > min(self._patience - self._waited, MAX_PAGE_WAIT - waited):
-                    raise ConfigError(f"{error}, for longer than can be waited out") from None
+                pause = self._pause_after(error, waited)
                 level = logging.INFO if self._waited else logging.WARNING
                 logger.log(level, "%s: %s; asking again in %.0fs", self._name, str(error), pause)
             sleep(pause)
             waited += pause
             self._waited += pause
 
+    def _pause_after(self, error: Unavailable, waited: float) -> float:
+        """`waited` is the time that this page has cost so far. Raises if there is none left."""
+        self._was_reached |= not isinstance(error, Unreachable)
+        limit = MAX_PAGE_WAIT if self._was_reached else MAX_FIRST_WAIT
+        pause = FIRST_PAUSE + waited if error.retry_after is None else max(1.0, error.retry_after)
+        if pause > min(self._patience - self._waited, limit - waited):
+            raise ConfigError(f"{error}, for longer than can be waited out") from None
+        return pause
+
     def _follow(self, url: str) -> tuple[str, Answer]:
         for _ in range(MAX_REDIRECTS):
             at_home = _origin(url) in (self._home, ("https", self._home[1]))
             answer = self._client.get(url, self._headers if at_home else {})
+            self._was_reached = True
             if 200 <= answer.status < 300:
                 return url, answer
             why = f"the server answered {answer.status}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, urljoin, urlsplit
+from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
 from requests.utils import parse_header_links
 
@@ -17,7 +17,9 @@ MAX_PAGES = 100_000
 
 # Names as `plain_name` spells them.
 _NEXT = ("next", "nexturl", "nextlink", "nextpage", "nextpageurl")
-_MORE = (*_NEXT, "hasmore", "hasnext", "hasnextpage", "nextcursor", "nexttoken", "nextpagetoken")
+# With the parameter in which each is usually sent back.
+_CURSORS = {"nextcursor": "cursor", "nexttoken": "nextToken", "nextpagetoken": "pageToken"}
+_MORE = (*_NEXT, *_CURSORS, "hasmore", "hasnext", "hasnextpage")
 _NO = ("none", "null", "false", "0", "")
 _PAGE = ("page", "currentpage", "pagenumber", "pagenum", "pageno", "pageindex")
 _PAGES = ("totalpages", "pages", "pagecount", "lastpage")
@@ -59,23 +61,17 @@ class Pager:
         return True
 
     def _count_on(self, url: str, said: Mapping[str, Any], records: int) -> str | None:
-        """The URL with the next page number or offset, if the list says that it has more."""
+        """The URL with the next page number, offset or cursor, if the list says it has more."""
         query = dict(parse_qsl(urlsplit(url).query))
         asked = {plain_name(name): value for name, value in query.items()}
         number, offset = (_number(names, said, asked) for names in (_PAGE, _OFFSET))
+        cursor = _cursor(said, query)
+        if number is None and offset is None and not cursor and _number(_NUMBERED, said, asked):
+            number = 1
         if number == 0:
             self._first_number = 0
-        pages, total = _number(_PAGES, said), _number(_TOTAL, said)
-        if number is None and offset is None and _number(_NUMBERED, said, asked):
-            number = 1
-        if pages is not None and number is not None:
-            has_more = number - self._first_number + 1 < pages
-        else:
-            has_more = self._records < (total or 0) or any(
-                str(said.get(name)).lower() not in _NO for name in _MORE
-            )
         self.shortfall = None
-        if not has_more:
+        if not self._has_more(said, number):
             return None
         self.shortfall = (
             f"it says that it has more than the {self._records:,} entries that could be read; "
@@ -86,7 +82,26 @@ class Pager:
             return _with(url, _spelling(_PAGE, query), number + 1)
         if offset is not None:
             return _with(url, _spelling(_OFFSET, [*query, *said]), offset + records)
-        return None
+        following = _with(url, *cursor) if cursor else None
+        return None if following in self._urls else following  # the server has ignored it
+
+    def _has_more(self, said: Mapping[str, Any], number: int | None) -> bool:
+        if number is not None and (pages := _number(_PAGES, said)) is not None:
+            return number - self._first_number + 1 < pages
+        is_short = self._records < (_number(_TOTAL, said) or 0)
+        return is_short or any(_is_set(said.get(name)) for name in _MORE)
+
+
+def _is_set(value: Any) -> bool:
+    return str(value).lower() not in _NO
+
+
+def _cursor(said: Mapping[str, Any], query: Iterable[str]) -> tuple[str, str] | None:
+    """The parameter that asks for the next page, and its value."""
+    for name, usual in _CURSORS.items():
+        if isinstance(value := said.get(name), str | int) and _is_set(value):
+            return _spelling((usual, plain_name(usual)), query), quote(str(value), safe="")
+    return None
 
 
 def _from_headers(headers: Mapping[str, str]) -> dict[str, Any]:
@@ -115,7 +130,7 @@ def _spelling(names: tuple[str, ...], used: Iterable[str]) -> str:
     return next((name for name in used if plain_name(name) in names), names[0])
 
 
-def _with(url: str, name: str, value: int) -> str:
+def _with(url: str, name: str, value: int | str) -> str:
     """The rest of the query stays as it was written, since it may be signed."""
     parts = urlsplit(url)
     kept = [each for each in parts.query.split("&") if each and each.partition("=")[0] != name]

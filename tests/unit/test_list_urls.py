@@ -105,6 +105,33 @@ def test_pages_by_offset(provider):
     assert load(provider.url("/list")) == ALL
 
 
+@pytest.mark.parametrize(
+    ("field", "parameter", "path"),
+    [
+        ("next_cursor", "cursor", "/list?per_page=2"),
+        ("nextPageToken", "pageToken", "/list"),
+        ("next_page_token", "page_token", "/list?page_token=a"),
+    ],
+)
+def test_pages_by_cursor(provider, field, parameter, path, caplog):
+    cursors = ["a", "b+/=&", "c", None]
+
+    def serve(hit):
+        (cursor,) = parse_qs(urlsplit(hit.path).query).get(parameter, "a")
+        number = cursors.index(cursor) + 1
+        return answer({"data": page(number), "meta": {field: cursors[number]}})
+
+    provider.script = serve
+    assert load(provider.url(path)) == ALL
+    assert caplog.text == ""
+
+
+def test_cursor_that_a_shuffling_server_ignores_draws_a_warning(provider, caplog):
+    provider.script = lambda hit: answer({"data": page(len(provider.hits) + 1), "next_cursor": "a"})
+    assert load(provider.url("/list")) == ALL[:4]
+    assert "more than the 4 entries that could be read" in caplog.text
+
+
 FIRST = {"data": page(1), "page": 1, "total": 5}
 
 
@@ -112,7 +139,8 @@ FIRST = {"data": page(1), "page": 1, "total": 5}
     "answers",
     [
         [answer({"data": page(1), "total": 5})],
-        [answer({"data": page(1), "next_cursor": "abc"})],
+        [answer({"data": page(1), "next_cursor": "abc"})] * 2,
+        [answer({"data": page(1), "next_cursor": "abc"}), Fault.answer(400)],
         [answer(FIRST), answer(FIRST)],
         [answer(FIRST), answer({**FIRST, "page": 2, "data": []})],
         [answer(FIRST), Fault.answer(403)],
@@ -178,6 +206,17 @@ def test_closed_port_and_unknown_name_are_named(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", unknown)
     with pytest.raises(ConfigError, match="name was not found"):
         load("http://provider.test/")
+
+
+def test_server_that_was_never_reached_is_given_up_sooner(provider, pauses):
+    with closed_port() as port:
+        dead = f"http://127.0.0.1:{port}/"
+        provider.script = lambda hit: answer(page(1), {"Link": f"<{dead}>; rel=next"})
+        for url, waited in ((dead, 15), (provider.url("/list"), 155)):
+            pauses.clear()
+            with pytest.raises(ConfigError, match="no connection could be made"):
+                load(url)
+            assert sum(pauses) == waited
 
 
 def test_dripping_body_is_given_up(provider, monkeypatch):
