@@ -11,6 +11,7 @@ from typing import Any
 
 from scrapy import Spider
 from scrapy.commands import ScrapyCommand
+from scrapy.settings import Settings
 
 from ..classify.hooks import refuse_async_hooks
 from ..config import PREFIX, Config, is_enabled, policies_of
@@ -79,17 +80,7 @@ def _examine(command: ScrapyCommand, spider: type[Spider], result: dict[str, Any
         skipped.append("everything, since the plugin is not enabled")
         return
 
-    if isinstance(getattr(spider, "proxycool_policy", None), property):
-        skipped.append("proxycool_policy, which is a property")
-        config = Config(settings, None)
-    else:
-        config = Config(settings, spider)
-    if any(
-        "__init__" in vars(cls)
-        for cls in spider.__mro__
-        if not cls.__module__.startswith(("scrapy.", "builtins"))
-    ):
-        skipped.append("any policy that the spider's __init__ sets")
+    config = _config_of(settings, spider, skipped)
     config.check_components(ours[0])
     check_spelling(spider, config.hooks)
     refuse_async_hooks(spider)
@@ -103,6 +94,27 @@ def _examine(command: ScrapyCommand, spider: type[Spider], result: dict[str, Any
     assert command.settings
     with suppress(ConfigError):  # the project's values may be right only with the spider's
         result["warnings"] += replacements(policies_of(command.settings, None), config.policies)
+    result["proxies"] = _count_proxies(config, skipped)
+    if config.store:
+        if not is_file(config.store):
+            with located("PROXYCOOL_STORE"):
+                open_store(config.store, config.namespace).close()
+        skipped.append("the store's contents")
+
+
+def _config_of(settings: Settings, spider: type[Spider], skipped: list[str]) -> Config:
+    """As far as the spider's class shows it, without an instance."""
+    if is_property := isinstance(getattr(spider, "proxycool_policy", None), property):
+        skipped.append("proxycool_policy, which is a property")
+    config = Config(settings, None if is_property else spider)
+    own = (cls for cls in spider.__mro__ if not cls.__module__.startswith(("scrapy.", "builtins")))
+    if any("__init__" in vars(cls) for cls in own):
+        skipped.append("any policy that the spider's __init__ sets")
+    return config
+
+
+def _count_proxies(config: Config, skipped: list[str]) -> int | None:
+    """None if not all of them can be read offline."""
     if config.stand_ins:
         config.load_endpoints()
         skipped.append("the proxies and lists, and whether they have the tags and prices to suit")
@@ -111,12 +123,8 @@ def _examine(command: ScrapyCommand, spider: type[Spider], result: dict[str, Any
         skipped += [f"{source}, which needs the network or runs code" for source in remote]
         skipped.append("whether the pool has proxies, tags and schemes to suit")
     else:
-        result["proxies"] = len(config.load_endpoints())
-    if config.store:
-        if not is_file(config.store):
-            with located("PROXYCOOL_STORE"):
-                open_store(config.store, config.namespace).close()
-        skipped.append("the store's contents")
+        return len(config.load_endpoints())
+    return None
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from typing import Any
@@ -32,7 +31,8 @@ def lost(command: ScrapyCommand, opts: argparse.Namespace) -> int:
     with existing_record(config_of(command, opts.spider)) as store:
         spiders = [opts.spider] if opts.spider else spiders_of(store)
         if opts.requeue or opts.forget:
-            return _change(store, spiders, opts)
+            (_forget if opts.forget else _requeue)(store, spiders, opts)
+            return 0
         runs = troubled_runs(store, spiders)
         pages = (each for each in listed(store, spiders) if opts.site in (None, each.page.site))
         count = _print_json(pages, runs) if opts.json else _print_summary(pages, runs)
@@ -84,40 +84,48 @@ def _exceptions(unsafe: int, unserialised: int) -> Iterator[str]:
         yield f"{unserialised:,} could not be serialised, so cannot be requeued; --json says why."
 
 
-def _change(store: Store, spiders: list[str], opts: argparse.Namespace) -> int:
-    counts: Counter[str] = Counter()
+def _requeue(store: Store, spiders: list[str], opts: argparse.Namespace) -> None:
+    counts = dict.fromkeys(("requeued", "may_be_delivered", "unserialised"), 0)
     for spider in spiders:
-        chosen = []
-        for batch in lost_pages(store, spider):
-            for key, page in batch.items():
-                if opts.site in (None, page.site):
-                    counts[fate := _fate(page, opts)] += 1
-                    if fate in ("requeued", "forgotten"):
-                        chosen.append(key)
-        chosen.sort()  # SQLite then writes each page of its index once
-        for first in range(0, len(chosen), BATCH):
-            keys = chosen[first : first + BATCH]
-            store.shelve(requeued_shelf(spider), dict.fromkeys(keys, None if opts.forget else ""))
-            if opts.forget:
-                store.shelve(lost_shelf(spider), dict.fromkeys(keys))
-    if opts.forget and not opts.site:  # or a spider that is never run again would fail for good
-        runs = read_runs(store)
-        store.shelve(RUNS, {key: None for key, run in runs.items() if run.spider in spiders})
-    names = ("forgotten",) if opts.forget else ("requeued", "may_be_delivered", "unserialised")
+        keys = []
+        for key, page in _chosen(store, spider, opts.site):
+            counts[fate := _fate(page, is_unsafe_allowed=opts.unsafe)] += 1
+            if fate == "requeued":
+                keys.append(key)
+        for batch in _batches(keys):
+            store.shelve(requeued_shelf(spider), dict.fromkeys(batch, ""))
     if opts.json:
-        print(json.dumps({name: counts[name] for name in names}))
-    elif opts.forget:
-        print(f"Forgot {counted(counts['forgotten'], 'page')}.")
-    else:
-        print(f"Requeued {counted(counts['requeued'], 'page')} for the next run.")
-        for line in _exceptions(counts["may_be_delivered"], counts["unserialised"]):
-            print(line)
-    return 0
+        print(json.dumps(counts))
+        return
+    print(f"Requeued {counted(counts['requeued'], 'page')} for the next run.")
+    for line in _exceptions(counts["may_be_delivered"], counts["unserialised"]):
+        print(line)
 
 
-def _fate(page: LostPage, opts: argparse.Namespace) -> str:
-    if opts.forget:
-        return "forgotten"
+def _fate(page: LostPage, *, is_unsafe_allowed: bool) -> str:
     if page.request is None:
         return "unserialised"
-    return "may_be_delivered" if page.may_be_delivered and not opts.unsafe else "requeued"
+    return "may_be_delivered" if page.may_be_delivered and not is_unsafe_allowed else "requeued"
+
+
+def _forget(store: Store, spiders: list[str], opts: argparse.Namespace) -> None:
+    count = 0
+    for spider in spiders:
+        for batch in _batches(key for key, _ in _chosen(store, spider, opts.site)):
+            store.shelve(requeued_shelf(spider), dict.fromkeys(batch))
+            store.shelve(lost_shelf(spider), dict.fromkeys(batch))
+            count += len(batch)
+    if not opts.site:  # or a spider that is never run again would fail for good
+        runs = read_runs(store)
+        store.shelve(RUNS, {key: None for key, run in runs.items() if run.spider in spiders})
+    print(json.dumps({"forgotten": count}) if opts.json else f"Forgot {counted(count, 'page')}.")
+
+
+def _chosen(store: Store, spider: str, site: str | None) -> Iterator[tuple[str, LostPage]]:
+    for batch in lost_pages(store, spider):
+        yield from ((key, page) for key, page in batch.items() if site in (None, page.site))
+
+
+def _batches(keys: Iterable[str]) -> Iterator[list[str]]:
+    ordered = sorted(keys)  # SQLite then writes each page of its index once
+    return (ordered[first : first + BATCH] for first in range(0, len(ordered), BATCH))

@@ -134,11 +134,25 @@ class _SurveyMiddleware:
 def probe(command: ScrapyCommand, opts: argparse.Namespace, url: str) -> int:
     if not url.startswith(("http://", "https://")):
         raise ConfigError("the URL must start with http:// or https://")
+    rows = _survey(command, opts, url)
+    ranked = sorted(rows, key=lambda row: (row["verdict"] != "working", row["latency"] or 0))
+    working = sum(row["verdict"] == "working" for row in ranked)
+    if opts.json:
+        print_json(ranked)
+    else:
+        print_table(list(ranked[0]), (row.values() for row in ranked))
+        print(f"{working} of {len(ranked)} working")
+        if opts.echo:
+            print(_echo_summary(url, ranked))
+    return int(working < opts.min_working)
+
+
+def _survey(command: ScrapyCommand, opts: argparse.Namespace, url: str) -> list[dict[str, Any]]:
+    """Run the crawl, and return a row for each endpoint."""
     config = config_of(command, opts.spider)
     endpoints = {endpoint.label: endpoint for endpoint in config.load_endpoints()}
-    rows = {
-        label: _row(label, Outcome(Sign.NOTHING, evidence="not sent"), None) for label in endpoints
-    }
+    unsent = Outcome(Sign.NOTHING, evidence="not sent")
+    rows = {label: _row(label, unsent, None) for label in endpoints}
     echoes: dict[str, Echo | None] = {}
     progress = Progress(console=Console(stderr=True), transient=True, disable=opts.json)
     task = progress.add_task("Probing", total=len(endpoints))
@@ -154,22 +168,9 @@ def probe(command: ScrapyCommand, opts: argparse.Namespace, url: str) -> int:
         command.crawler_process.start()
     if not progress.tasks[0].completed:
         raise ConfigError(survey.problem)
-
     if opts.echo:
-        for label, row in rows.items():
-            row.update(_echo_cells(label, echoes.get(label)))
-    ranked = sorted(
-        rows.values(), key=lambda row: (row["verdict"] != "working", row["latency"] or 0)
-    )
-    working = sum(row["verdict"] == "working" for row in ranked)
-    if opts.json:
-        print_json(ranked)
-    else:
-        print_table(list(ranked[0]), (row.values() for row in ranked))
-        print(f"{working} of {len(ranked)} working")
-        if opts.echo:
-            print(_echo_summary(url, ranked))
-    return int(working < opts.min_working)
+        return [row | _echo_cells(label, echoes.get(label)) for label, row in rows.items()]
+    return list(rows.values())
 
 
 def _row(label: str, outcome: Outcome, latency: float | None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ from .advice import Adviser
 from .common import config_of, existing_record, existing_store, print_json
 from .losses import grouped, listed, spiders_of, troubled_runs
 from .stored import stored_cost, stored_records
+
+_Routes = dict[str, dict[str, Any]]  # an endpoint's by site, or a site's by label
 
 
 def report(command: ScrapyCommand, opts: argparse.Namespace) -> int:
@@ -73,37 +75,23 @@ def render(data: dict[str, Any]) -> str:
 
 def gather(store: Store) -> dict[str, Any]:
     records, counts, now = stored_records(store), store.counts(), store.now()
-    endpoints, routes = [], defaultdict[str, list[dict[str, Any]]](list)
-    refusing, route_faults = defaultdict[str, list[str]](list), Counter[str]()
-    for key in dict.fromkeys([*records, *counts]):
-        label, site = key
-        entry = _entry(key, records.get(key), counts.get(key, {}), now)
-        if site is None:
-            endpoints.append(entry)
-        elif label is not None:
-            refusals = sum(entry["counts"].get(name, 0) for name in REFUSALS.values())
-            routes[site].append({**entry, "refusals": refusals})
-            route_faults[label] += entry["counts"].get(FAULTS, 0)
-            if entry["state"] is not State.ELIGIBLE and entry["counts"].get(FAULTS):
-                refusing[label].append(site)
-        elif key in records:
-            routes.setdefault(site, [])
+    entries = {
+        key: _entry(key, records.get(key), counts.get(key, {}), now)
+        for key in dict.fromkeys([*records, *counts])
+    }
+    by_label, by_site = defaultdict[str, _Routes](dict), defaultdict[str, _Routes](dict)
+    for (label, site), entry in entries.items():
+        if label and site:
+            by_label[label][site] = by_site[site][label] = entry
     adviser = Adviser(counts)
-    for each in endpoints:
-        own = refusing[each["name"]]
-        faults = each["counts"].get(FAULTS, 0) + route_faults[each["name"]]
-        advice = adviser.advise(each["state"], {**each["counts"], FAULTS: faults}, own)
-        each.update(advice._asdict(), faults=faults)
-        if own and not each["reason"]:
-            key = (each["name"], own[0])
-            each["reason"] = _entry(key, records[key], {}, now)["reason"]
+    endpoints = [
+        _endpoint(entry, by_label[entry["name"]], adviser)
+        for (_, site), entry in entries.items()
+        if site is None
+    ]
     sites = [
-        {
-            **_entry((None, site), records.get((None, site)), {}, now),
-            "refusals": sum(route["refusals"] for route in own),
-            "routes": sorted(own, key=lambda route: -route["refusals"]),
-        }
-        for site, own in routes.items()
+        _site(_entry((None, site), records.get((None, site)), {}, now), by_site[site])
+        for site in {*by_site, *(site for _, site in records if site)}
     ]
     order = ("replace", "watch", "keep")
     endpoints.sort(
@@ -111,6 +99,27 @@ def gather(store: Store) -> dict[str, Any]:
     )
     sites.sort(key=lambda each: (-each["refusals"], each["name"]))
     return {"now": now, "endpoints": endpoints, "sites": sites, "cost": stored_cost(counts)}
+
+
+def _endpoint(entry: dict[str, Any], routes: _Routes, adviser: Adviser) -> dict[str, Any]:
+    faults = sum(each["counts"].get(FAULTS, 0) for each in (entry, *routes.values()))
+    refusing = [
+        site
+        for site, route in routes.items()
+        if route["state"] is not State.ELIGIBLE and route["counts"].get(FAULTS)
+    ]
+    advice = adviser.advise(entry["state"], {**entry["counts"], FAULTS: faults}, refusing)
+    reason = entry["reason"] or (routes[refusing[0]]["reason"] if refusing else "")
+    return {**entry, **advice._asdict(), "faults": faults, "reason": reason}
+
+
+def _site(entry: dict[str, Any], routes: _Routes) -> dict[str, Any]:
+    shown = [
+        {**route, "refusals": sum(route["counts"].get(name, 0) for name in REFUSALS.values())}
+        for route in routes.values()
+    ]
+    shown.sort(key=lambda route: -route["refusals"])
+    return {**entry, "refusals": sum(route["refusals"] for route in shown), "routes": shown}
 
 
 def _entry(key: Key, record: Record | None, counts: dict[str, int], now: float) -> dict[str, Any]:

@@ -122,11 +122,7 @@ class LostPages:
         url = self.urls[key] = shown_url(request)
         if self._shelves is None:
             return
-        packed = obstacle = None
-        try:
-            packed = self.packer.pack(request)
-        except CannotPack as error:
-            obstacle = str(error)
+        packed, obstacle = self._pack(request)
         may_have_arrived = (
             is_answered or _may_have_arrived(page) or (mark and mark.may_be_delivered)
         )
@@ -148,6 +144,13 @@ class LostPages:
             self._put(exact, None)  # an earlier run may not have known it to be plain
         self._put(key, entry.text())
         self._shelves.flush()
+
+    def _pack(self, request: Request) -> tuple[str | None, str | None]:
+        """The request as text, or else why it cannot be kept."""
+        try:
+            return self.packer.pack(request), None
+        except CannotPack as error:
+            return None, str(error)
 
     def _remove(self, request: Request, page: CrawlPage | None) -> None:
         mark = take_mark(request)

@@ -75,7 +75,7 @@ class SharedLimits:
         """Look for freed places and count newcomers. `renew`: also keep what is still in use."""
         now = self._driver.now()
         if renew:
-            self._give_back_unused(now)
+            self._give_back([*self._drop_unused_places(), *self._drop_idle_scopes(now)])
             self._renew()
         if scopes := [key for key, each in self._present.items() if renew or not each.is_counted]:
             asked = self._ask([self._presence(scope) for scope in scopes])
@@ -119,7 +119,7 @@ class SharedLimits:
         presence = self._present.setdefault(scope, _Presence(now, now))
         presence.until = max(presence.until, now + gap + LINGER)
 
-    def _give_back_unused(self, now: float) -> None:
+    def _drop_unused_places(self) -> list[Claim]:
         unused = []
         for lease, (limit, claim) in list(self._downloads.items()):
             if not self._sharing.is_needed(limit, lease):
@@ -129,14 +129,16 @@ class SharedLimits:
             if not self._sharing.is_needed(limit, lease):
                 unused.append(self._claim(limit))
                 del self._exits[limit]
+        return unused
+
+    def _drop_idle_scopes(self, now: float) -> list[Claim]:
         for limit in (*self._awaited, *(limit for limit, _ in self._downloads.values())):
             if presence := self._present.get((None, limit.site)):
                 presence.until = max(presence.until, now + LINGER)
-        for scope, presence in list(self._present.items()):
-            if presence.until < now:
-                unused.append(self._presence(scope))
-                del self._present[scope]
-        self._give_back(unused)
+        idle = [scope for scope, presence in self._present.items() if presence.until < now]
+        for scope in idle:
+            del self._present[scope]
+        return [self._presence(scope) for scope in idle]
 
     def _renew(self) -> None:
         if self._downloads:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from ..core.values import ConfigError, located
@@ -22,20 +24,14 @@ def looks_like_json(text: str) -> bool:
 
 def read_json(text: str, hints: Hints) -> tuple[list[Entry], dict[str, Any]]:
     """The entries of a JSON or JSON Lines document, and what it says around them."""
-    decoder, documents, position = json.JSONDecoder(), [], 0
-    next_value = re.compile(r"\S").search
-    groups: list[tuple[list[Any], str]] = []
     entries: list[Entry] = []
     try:
-        while start := next_value(text, position):
-            document, position = decoder.raw_decode(text, start.start())
-            documents.append(document)
-            for records, scheme in _groups(document, hints, hints.default):
-                if not groups or groups[-1][1] != scheme:
-                    groups.append(([], scheme))
-                groups[-1][0].extend(records)
+        documents = list(_documents(text))
+        groups = [group for each in documents for group in _groups(each, hints, hints.default)]
         offset = 0
-        for records, scheme in groups:
+        # Neighbours are read together, since one line may show how to read another.
+        for scheme, alike in groupby(groups, key=itemgetter(1)):
+            records = [record for some, _ in alike for record in some]
             entries += read_records(records, hints, scheme, offset)
             offset += len(records)
     except json.JSONDecodeError as error:
@@ -52,6 +48,13 @@ def read_json(text: str, hints: Hints) -> tuple[list[Entry], dict[str, Any]]:
             "the gateway, or a callable that adds it"
         )
     return entries, _envelope(documents[0]) if documents else {}
+
+
+def _documents(text: str) -> Iterator[Any]:
+    decoder, next_value, position = json.JSONDecoder(), re.compile(r"\S").search, 0
+    while start := next_value(text, position):
+        document, position = decoder.raw_decode(text, start.start())
+        yield document
 
 
 def plain_name(name: str) -> str:

@@ -83,46 +83,73 @@ class _Line(NamedTuple):
     scheme: str
 
 
+class _PlainLines:
+    """Reads the lines that need no further checks, trying the latest line's layout first."""
+
+    def __init__(self, hints: Hints) -> None:
+        self.settled: set[str] = set()  # the layouts in which they had logins
+        self._allowed = [name for name in _PLAIN if hints.layout in (None, name)]
+        self._layout = URL
+
+    def read(self, line: str, scheme: str) -> Endpoint | None:
+        match = _PLAIN[self._layout].fullmatch(line) or self._in_another_layout(line)
+        if not (match and scheme and len(line) <= MAX_LINE):
+            return None
+        parts = _AS_IN_URL(match.groups("")) if self._layout == HOST_FIRST else match.groups("")
+        endpoint = plain_endpoint(parts, scheme)
+        if endpoint.user:
+            self.settled.add(self._layout)
+        return endpoint
+
+    def _in_another_layout(self, line: str) -> re.Match[str] | None:
+        for name in self._allowed:
+            if match := _PLAIN[name].fullmatch(line):
+                self._layout = name
+                return match
+        return None
+
+
+class _Section:
+    """The scheme that headings and remarks have given to the lines that follow them."""
+
+    def __init__(self, hints: Hints, scheme: str) -> None:
+        self.scheme, self._hints = scheme, hints
+        self._start: int | None = None  # of the entries under a heading that changed the scheme
+
+    def read(self, remark: str, entries: range) -> None:
+        """`entries`: the places, if any, that the remark takes as a line that holds no proxy."""
+        if self._start is not None and self._start < entries.start:
+            self.scheme, self._start = self._hints.in_doubt, None  # this may or may not end it
+        self.scheme = self._hints.after(remark[:MAX_LINE], self.scheme)
+        if _is_heading(remark):
+            self._start = None if self.scheme == self._hints.default else entries.stop
+        elif self._start is not None:
+            self._start = entries.stop
+
+
+def _is_heading(line: str) -> bool:
+    return len(line) < MAX_LINE and not _ADDRESS.search(line) and is_protocols(line)
+
+
 def read_lines(lines: Iterable[str], hints: Hints, scheme: str | None = None) -> list[Entry]:
     """`scheme` is what the surroundings of these lines have said, if anything."""
-    scheme = hints.default if scheme is None else scheme
-    plain = {name: each for name, each in _PLAIN.items() if hints.layout in (None, name)}
-    layout, pattern = URL, PLAIN_URL
+    plain = _PlainLines(hints)
+    section = _Section(hints, hints.default if scheme is None else scheme)
     entries: list[Entry] = []
-    others: list[tuple[_Line, _Readings]] = []
-    settled: set[str] = set()  # the layouts of logins that can be read in one way only
-    heading_at = None
+    others: list[tuple[_Line, _Readings]] = []  # decided once all the lines are known
     for number, line in enumerate(map(str.strip, lines), 1):
-        if not (match := pattern.fullmatch(line)):
-            for name, each in plain.items():
-                if match := each.fullmatch(line):
-                    layout, pattern = name, each
-                    break
-        if match and scheme and len(line) <= MAX_LINE:
-            parts = _AS_IN_URL(match.groups("")) if layout == HOST_FIRST else match.groups("")
-            entries.append((number, endpoint := plain_endpoint(parts, scheme)))
-            if endpoint.user:
-                settled.add(layout)
-            continue
-        if _BLANK.fullmatch(line):
-            continue
-        has_address = _ADDRESS.search(line)
-        is_heading = not has_address and len(line) < MAX_LINE and is_protocols(line)
-        texts = [] if is_heading or _REMARK.match(line) else _proxies_on(line)
-        for text in texts:
-            other = _Line(len(entries), number, text, scheme)
-            others.append((other, _readings(other, hints)))
-            entries.append((number, None))
-        if has_address or (texts and others[-1][1]):
-            continue
-        if heading_at is not None and heading_at < len(entries) - len(texts):
-            scheme, heading_at = hints.in_doubt, None  # this may or may not end its section
-        scheme = hints.after(line[:MAX_LINE], scheme)
-        if is_heading:
-            heading_at = None if scheme == hints.default else len(entries)
-        elif heading_at is not None:
-            heading_at = len(entries)
-    for other, chosen in _settle(others, settled, hints):
+        if endpoint := plain.read(line, section.scheme):
+            entries.append((number, endpoint))
+        elif not _BLANK.fullmatch(line):
+            texts = [] if _REMARK.match(line) or _is_heading(line) else _proxies_on(line)
+            first = len(entries)
+            for text in texts:
+                other = _Line(len(entries), number, text, section.scheme)
+                others.append((other, _readings(other, hints)))
+                entries.append((number, None))
+            if not (_ADDRESS.search(line) or (texts and others[-1][1])):
+                section.read(line, range(first, len(entries)))
+    for other, chosen in _settle(others, plain.settled, hints):
         entries[other.place] = (other.number, chosen)
     return entries
 
@@ -192,34 +219,45 @@ def _read(whole: str, default: str, hints: Hints) -> _Readings:
     for name, pattern in LAYOUTS.items():
         if not (match := pattern.fullmatch(text)) or name not in (hints.layout or name, URL):
             continue
-        host, tail = match["host"], match["tail"] or rest
-        user, password = match["user"] or "", match["password"] or ""
-        # "Total:400" is a footer, and "https://example.com" a banner.
-        if host.isalpha() and host != "localhost" and not (match["scheme"] or user):
-            continue
-        if not (match["port"] or (match["scheme"] and user)):
-            continue
+        tail = match["tail"] or rest
         noted = None if leading else socks_in(tail) or protocols_in(tail) & {"http"}
         scheme = match["scheme"] or (hints.choose(noted) if noted else default)
-        port = match["port"] or str(DEFAULT_PORTS.get(scheme.lower()))
-        if name == URL:
-            user, password = unescape(user), unescape(password)
-        if not (endpoint := endpoint_or_none(scheme, host, port, user, password)):
+        if not (endpoint := _matched(match, scheme, is_escaped=name == URL)):
             continue
         country = country_beside(lead, tail + comment)
         readings[name] = endpoint.with_options({"country": country}) if country else endpoint
-        if user or (socks_in(tail) and not leading):
-            continue
-        cells = _LOGIN_IN_CELLS.fullmatch(tail)
-        words = _LOGIN_IN_WORDS.fullmatch(tail) if is_spaced else None
-        if leading and words and not re.search(r"[,;|]\s|^\s+[A-Z]{2}\s", tail):
-            # "scheme host port user password" is the layout of proxychains.
-            readings[name] = make_endpoint(scheme, host, port, words[1], words[2])
-        elif cells:
-            readings[HOST_FIRST] = make_endpoint(scheme, host, port, cells[2], cells[3])
-        elif words and (leading or words[1][0].islower()):
-            readings[HOST_FIRST] = make_endpoint(scheme, host, port, words[1], words[2])
+        if not endpoint.user and (login := _login_in(tail, bool(leading), is_spaced)):
+            is_certain, user, password = login
+            with_login = make_endpoint(scheme, match["host"], str(endpoint.port), user, password)
+            readings[name if is_certain else HOST_FIRST] = with_login
     return readings
+
+
+def _matched(match: re.Match[str], scheme: str, *, is_escaped: bool) -> Endpoint | None:
+    host, user, password = match["host"], match["user"] or "", match["password"] or ""
+    # "Total:400" is a footer, and "https://example.com" a banner.
+    if host.isalpha() and host != "localhost" and not (match["scheme"] or user):
+        return None
+    if not (match["port"] or (match["scheme"] and user)):
+        return None
+    if is_escaped:
+        user, password = unescape(user), unescape(password)
+    port = match["port"] or str(DEFAULT_PORTS.get(scheme.lower()))
+    return endpoint_or_none(scheme, host, port, user, password)
+
+
+def _login_in(tail: str, follows_protocol: bool, is_spaced: bool) -> tuple[bool, str, str] | None:
+    """Two cells after an address: whether they are surely a login, the user and the password."""
+    if socks_in(tail) and not follows_protocol:
+        return None
+    words = _LOGIN_IN_WORDS.fullmatch(tail) if is_spaced else None
+    if follows_protocol and words and not re.search(r"[,;|]\s|^\s+[A-Z]{2}\s", tail):
+        return True, words[1], words[2]  # "scheme host port user password", as in proxychains
+    if cells := _LOGIN_IN_CELLS.fullmatch(tail):
+        return False, cells[2], cells[3]
+    if words and (follows_protocol or words[1][0].islower()):
+        return False, words[1], words[2]
+    return None
 
 
 def endpoint_or_none(

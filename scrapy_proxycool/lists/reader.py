@@ -7,7 +7,6 @@ import os
 import re
 import time
 from dataclasses import dataclass, field
-from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
@@ -84,23 +83,20 @@ def check_size(size: int, entries: int = 0) -> None:
         raise ConfigError(f"it is past the limit of 1 GiB or {MAX_ENTRIES:,} entries")
 
 
-def read_limited(stream: BufferedIOBase) -> bytes:
-    data, deadline = bytearray(), time.monotonic() + MAX_SECONDS
-    while chunk := stream.read1(1 << 20):
-        data += chunk
-        check_size(len(data))
-        if time.monotonic() > deadline:
-            raise ConfigError(f"it took over {MAX_SECONDS} seconds to read")
-    return bytes(data)
-
-
 def read_file(path: str | os.PathLike[str]) -> bytes:
+    """In pieces, since it may be a pipe that never ends."""
+    data, deadline = bytearray(), time.monotonic() + MAX_SECONDS
     try:
         check_size(Path(path).stat().st_size)
         with Path(path).open("rb") as file:
-            return read_limited(file)
+            while chunk := file.read1(1 << 20):
+                data += chunk
+                check_size(len(data))
+                if time.monotonic() > deadline:
+                    raise ConfigError(f"it took over {MAX_SECONDS} seconds to read")
     except OSError as error:
         raise ConfigError(f"it cannot be read: {error.strerror}") from None
+    return bytes(data)
 
 
 def parse_file(path: str | os.PathLike[str], scheme: str | None, format: str | None) -> Listing:

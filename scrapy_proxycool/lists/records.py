@@ -103,22 +103,30 @@ def read_record(record: Mapping[str, Any], hints: Hints, default: str) -> list[E
             _endpoint({"url": cell}, hints, hints.choose(protocols_in(name)), None)
             for name, cell in found.items()
         ]
+    if (options := _options(record, fields)) is None:
+        return []
+    user, password = cells.get("user", ""), cells.get("password", "")
+    whole = [with_login(each, user, password) for each in endpoints if each]
+    return [each.with_options(options) for each in whole] if options else whole
+
+
+def _options(record: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any] | None:
+    """None if its tags cannot be read, so that the record is no proxy."""
     try:
         options: dict[str, Any] = {"tags": values.tags(fields["tags"])} if "tags" in fields else {}
         "".join(options.get("tags", ())).encode()
     except ConfigError:
-        return []
+        return None
     except UnicodeEncodeError:
         raise ConfigError("a tag is not UTF-8; save the list as UTF-8") from None
-    if cells.get("rotating", "").lower() in _YES:
+    if str(fields.get("rotating")).lower() in _YES:
         options["rotating"] = True
-    if re.fullmatch(r"[\w.:-]*[0-9][\w.:-]*", cells.get("exit", "").strip()):  # and not "unknown"
-        options["exit"] = cells["exit"].strip()
+    address = str(fields.get("exit", "")).strip()
+    if re.fullmatch(r"[\w.:-]*[0-9][\w.:-]*", address):  # and not "unknown"
+        options["exit"] = address
     if country := _country(record):
         options["country"] = country
-    user, password = cells.get("user", ""), cells.get("password", "")
-    whole = [with_login(each, user, password) for each in endpoints if each]
-    return [each.with_options(options) for each in whole] if options else whole
+    return options
 
 
 def with_login(endpoint: Endpoint, user: str, password: str) -> Endpoint:
@@ -193,6 +201,13 @@ def _protocol(
         return hints.in_doubt, None
     if stated or _OTHER_PROTOCOL.fullmatch(kind):
         return stated or kind, None
+    return _implied(record, hints, default, has_port="port" in fields)
+
+
+def _implied(
+    record: Mapping[str, Any], hints: Hints, default: str, *, has_port: bool
+) -> tuple[str, str | None]:
+    """The same for a record that states none, from the names and values of its other columns."""
     known = columns(tuple(record))
     taken = {
         name for role, names in known.items() if role not in ("tags", "country") for name in names
@@ -203,7 +218,7 @@ def _protocol(
         for name, text in rest.items()
         if is_protocols(name) and text.isdigit() and int(text[:6]) > 1
     }
-    if ports and "port" not in fields:
+    if ports and not has_port:
         scheme = hints.choose(ports)
         return scheme, ports.get(scheme)
     named = {hints.choose(protocols_in(text)) for text in rest.values() if is_protocols(text)}

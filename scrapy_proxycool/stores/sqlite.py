@@ -96,26 +96,30 @@ class SqliteStore(Store):
                 with self._transaction():
                     for statement in _SCHEMA if self._is_empty() else ():
                         self._db.execute(statement)
-            (application,) = self._db.execute("PRAGMA application_id").fetchone()
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if application != APPLICATION_ID:
-                raise StoreError("it is another program's database")
-            if version > FORMAT_VERSION:
-                raise StoreError(
-                    f"its format {version} is newer than this release's {FORMAT_VERSION}"
-                )
+            self._check_format()
             present = {name for (name,) in self._db.execute("SELECT name FROM sqlite_master")}
-            # The shelves may hold gigabytes, which no crawl should have to read before it starts.
-            is_partial = "shelves" in present and sqlite3.sqlite_version_info >= (3, 33)
-            for part in ("records", "counts", "claims", "paces") if is_partial else (1,):
-                if self._db.execute(f"PRAGMA quick_check({part})").fetchone() != ("ok",):
-                    raise StoreError("it is damaged")
-            for _ in self.scan():  # fails on a damaged record
-                pass
+            self._check_contents(has_shelves="shelves" in present)
             for addition, definition in _ADDITIONS.items():
                 kind, name = addition.split()
                 if name not in present:
                     self._db.execute(f"CREATE {kind} IF NOT EXISTS {name} {definition}")
+
+    def _check_format(self) -> None:
+        (application,) = self._db.execute("PRAGMA application_id").fetchone()
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if application != APPLICATION_ID:
+            raise StoreError("it is another program's database")
+        if version > FORMAT_VERSION:
+            raise StoreError(f"its format {version} is newer than this release's {FORMAT_VERSION}")
+
+    def _check_contents(self, *, has_shelves: bool) -> None:
+        # The shelves may hold gigabytes, which no crawl should have to read before it starts.
+        is_partial = has_shelves and sqlite3.sqlite_version_info >= (3, 33)
+        for part in ("records", "counts", "claims", "paces") if is_partial else (1,):
+            if self._db.execute(f"PRAGMA quick_check({part})").fetchone() != ("ok",):
+                raise StoreError("it is damaged")
+        for _ in self.scan():  # fails on a damaged record
+            pass
 
     def _is_empty(self) -> bool:
         return not self._db.execute("SELECT 1 FROM sqlite_master").fetchone()

@@ -163,16 +163,21 @@ class Servers:
             return hit.headers.get("connection") != "close"
         if fault.kind == "drip":
             writer.write(head)
-            step = max(1, round(_DRIP_TICK / fault.delay))
-            for start in range(0, len(body), step):
-                if await _leaves_within(step * fault.delay * bool(start), reader):
-                    return False
-                writer.write(body[start : start + step])
-            return True
+            return await _drip(body, fault.delay, reader, writer)
         writer.write(head + body[: len(body) // 2])
         if fault.kind == "stall":
             await reader.read()
         return False
+
+
+async def _drip(body: bytes, pause: float, reader: StreamReader, writer: StreamWriter) -> bool:
+    """`pause` is for each byte. Returns whether the client stayed to the end."""
+    step = max(1, round(_DRIP_TICK / pause))
+    for start in range(0, len(body), step):
+        if start and await _leaves_within(step * pause, reader):
+            return False
+        writer.write(body[start : start + step])
+    return True
 
 
 async def _leaves_within(seconds: float, reader: StreamReader) -> bool:
