@@ -134,7 +134,6 @@ class Interception:
         if self._refuses(site, endpoint, transfer.bad_certificate):
             self._say(_INTERCEPTS, transfer)
             return True
-        transfer.is_unverified = site.verified is None
         self._say(_GATEWAY if self._may_end_tls(endpoint) else _BAD_SITE, transfer)
         return False
 
@@ -147,9 +146,9 @@ class Interception:
             site.note_verified(leaf, endpoint.label)
             if endpoint.rotating:
                 self._tunnelling.add(endpoint.label)
-            transfer.bad_certificate, transfer.is_unverified = None, False
+            transfer.bad_certificate = None
             return True
-        transfer.bad_certificate, transfer.is_unverified = leaf, site.verified is None
+        transfer.bad_certificate = leaf
         if not self._refuses(site, endpoint, leaf):
             return True
         if site.has_gone_bad(_Refusal(leaf, endpoint.label, transfer.now())):

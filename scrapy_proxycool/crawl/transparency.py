@@ -34,4 +34,5 @@ def _is_from_squid(headers: Headers, port: int) -> bool:
     """Any other Via is no sign, since most CDNs add one. Our proxy's entry comes last."""
     nearest_hop = text(headers, b"Via").rpartition(",")[2]
     lookup = text(headers, b"X-Cache-Lookup")  # which is left where Via is turned off
-    return "(squid" in nearest_hop.lower() or bool(re.search(rf" from \S+:{port}$", lookup))
+    is_ours = lookup and re.search(rf" from \S+:{port}$", lookup)
+    return "(squid" in nearest_hop.lower() or bool(is_ours)

@@ -31,7 +31,6 @@ class Transfer:
     connected: bool = False  # known to have opened a tunnel or a TLS connection of its own
     answered_at: float | None = None  # when the network's part ended, if more work follows it
     bad_certificate: int | None = None  # the hash of the connection's, if it did not verify
-    is_unverified: bool = False  # nor has the site's, through any exit
     reloaded: Response | None = None  # the browser's document, if it has loaded the URL anew
     # For a download that raises, from an adapter that knows more than the exception tells.
     outcome: Outcome | None = None

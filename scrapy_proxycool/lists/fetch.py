@@ -5,11 +5,11 @@ from __future__ import annotations
 import base64
 import logging
 from collections.abc import Mapping
-from contextlib import closing, nullcontext, suppress
-from email.utils import mktime_tz, parsedate_tz
-from time import sleep, time
+from contextlib import closing, nullcontext
+from time import sleep
 from urllib.parse import unquote, urljoin, urlsplit
 
+from ..classify.delays import delay
 from ..core.values import ConfigError, located
 from .client import Answer, Client, Unavailable, Unreachable
 from .paging import Pager
@@ -121,7 +121,9 @@ class _Provider:
                 return url, answer
             why = f"the server answered {answer.status}"
             if answer.status in PASSING:
-                raise Unavailable(why, _retry_after(answer.headers))
+                headers = answer.headers
+                wait = delay(headers.get("Retry-After", "").strip(), headers.get("Date", ""))
+                raise Unavailable(why, wait)
             if answer.status not in REDIRECTS or "Location" not in answer.headers:
                 raise _NotFound(why) if answer.status in NO_SUCH_PAGE else ConfigError(why)
             url = urljoin(url, answer.headers["Location"])
@@ -133,15 +135,3 @@ def _origin(url: str) -> tuple[str, str]:
     if parts.scheme not in ("http", "https"):
         raise ConfigError("it leads to something other than an http or https URL")
     return parts.scheme, parts.netloc.lower()
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """A date is measured by the server's own clock, which urllib3 would not do."""
-    value = headers.get("Retry-After", "").strip()
-    with suppress(ValueError, OverflowError):
-        if until := parsedate_tz(value):
-            now = parsedate_tz(headers.get("Date", ""))
-            return mktime_tz(until) - (mktime_tz(now) if now else time())
-        if value.replace(".", "", 1).isdigit():
-            return float(value)
-    return None

@@ -70,13 +70,11 @@ def test_chain_dates_and_name_must_all_be_right(chain, host, verifies):
     assert certificates.verifies(chain, host) is verifies
 
 
-def test_a_download_is_unverified_only_while_its_site_is(watch):
+def test_answer_over_a_bad_certificate_is_forged_once_the_site_has_verified(watch):
     assert watch.accepts(0, FORGED)
     early = watch.transfer
     assert not asyncio.run(watch.interception.is_forged(early))
-    assert early.is_unverified
     assert watch.accepts(1, TRUE)
-    assert not watch.transfer.is_unverified
     assert asyncio.run(watch.interception.is_forged(early))
 
 
