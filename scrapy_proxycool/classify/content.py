@@ -11,7 +11,7 @@ from zlib import crc32
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from ..core.content import Content, Look
+from ..core.content import ENOUGH_WORDS, Content, Look
 from .family import Family, family_of
 from .flaws import CORRUPT, CUT_SHORT, STALE, foreign_scripts, is_cut_short
 from .freshness import is_stale
@@ -20,9 +20,7 @@ from .walls import MARKS, Mark, wall_of
 from .webpage import take_apart
 from .words import ends, words_of
 
-# A wall explains itself in a few sentences, and knows nothing of the site's other pages.
-_ENOUGH_WORDS = 150
-_ENOUGH_LINKS = 10
+_ENOUGH_LINKS = 10  # a wall knows nothing of the site's other pages
 _MAX_MARKUP = 256
 _BYTES_IN_A_WORD = 8  # for sizes where words are not counted
 _JSON_KEY = re.compile(rb'"([^"]{0,80})"\s{0,8}:')
@@ -68,7 +66,7 @@ def _read_html(response: Response, body: bytes, marks: Iterable[Mark]) -> Conten
     host = (urlparse_cached(response).hostname or "").encode()
     words, count = words_of(page.text, response.url)
     size = round(count / page.share)
-    if size < _ENOUGH_WORDS:
+    if size < ENOUGH_WORDS:
         look = Look.THIN
     else:
         look = Look.RICH if page.has_links(_ENOUGH_LINKS, host) else Look.PLAIN

@@ -9,9 +9,9 @@ import math
 
 from .content import Look
 from .events import GiveUp, Reason, Verdict
-from .evidence import Case
+from .evidence import Case, Tally
 from .outcome import ERROR_STATUSES, Reach, Sign
-from .page import Doubt, Page, Purpose
+from .page import Doubt, Page
 from .policy import Policy
 
 FALSE_LOSS = 1e-4  # of the pages that are given up, the share that may have been merely unlucky
@@ -28,25 +28,31 @@ MIN_FREE_SECONDS = 1.0
 
 def witnesses_needed(doubt: Doubt, page: Page, case: Case) -> int:
     """How many sound routes must end the page's attempt this way before that is its own."""
-    policy, tally = page.policy, case.tally(doubt.kind)
-    if doubt.outcome.sign in ERROR_STATUSES and not page.is_robots:
-        least = min(page.error_attempts, policy.max_attempts)
-    elif not doubt.is_answer:
-        is_familiar = (
-            tally.stood >= policy.failure_threshold and "max_attempts" not in policy.stated
-        )
-        least = policy.failure_threshold if is_familiar else policy.max_attempts
-    elif case.is_discredited(doubt.lease, doubt.kind):
-        least = policy.max_attempts
-    else:
-        least = max(1, math.ceil(first_witnesses(doubt) - tally.stood))
-    if not tally.strays or policy.max_attempts < USUAL_ATTEMPTS:  # lowered, to give up sooner
+    tally, least = case.tally(doubt.kind), _fewest_witnesses(doubt, page, case)
+    gives_up_sooner = page.policy.max_attempts < USUAL_ATTEMPTS  # by the user's choice
+    if not tally.strays or gives_up_sooner:
         return least
-    # Too low an estimate loses pages, so it leans high.
-    strays = tally.strays + math.sqrt(tally.strays) - 1
-    by_chance = strays / (strays + case.pages + 1)
-    truly = (tally.stood + 0.01) / (tally.stood + case.pages + 1)
-    return max(least, min(math.ceil(math.log(FALSE_LOSS * truly, by_chance)), MOST_WITNESSES))
+    return max(least, _to_rule_out_chance(tally, case.pages))
+
+
+def _fewest_witnesses(doubt: Doubt, page: Page, case: Case) -> int:
+    policy, stood = page.policy, case.tally(doubt.kind).stood
+    if doubt.outcome.sign in ERROR_STATUSES and not page.is_robots:
+        return min(page.error_attempts, policy.max_attempts)  # as Scrapy would
+    if not doubt.is_answer:
+        is_familiar = stood >= policy.failure_threshold and "max_attempts" not in policy.stated
+        return policy.failure_threshold if is_familiar else policy.max_attempts
+    if case.is_discredited(doubt.lease, doubt.kind):
+        return policy.max_attempts
+    return max(1, math.ceil(first_witnesses(doubt) - stood))
+
+
+def _to_rule_out_chance(tally: Tally, pages: float) -> int:
+    """The least n for which by_chance ** n <= FALSE_LOSS * truly."""
+    strays = tally.strays + math.sqrt(tally.strays) - 1  # it leans high, since too low loses pages
+    by_chance = strays / (strays + pages + 1)  # that a good page fails once
+    truly = (tally.stood + 0.01) / (tally.stood + pages + 1)  # that a page is bad
+    return min(math.ceil(math.log(FALSE_LOSS * truly, by_chance)), MOST_WITNESSES)
 
 
 def first_witnesses(doubt: Doubt) -> int:
@@ -63,18 +69,21 @@ def first_witnesses(doubt: Doubt) -> int:
     # With no history at the site, only a lack of text speaks against a page.
     has_history = lease.site.has_pages or lease.site.truth.has_history
     is_suspect = doubt.is_suspect if has_history else look is Look.THIN
-    return SUSPECT_WITNESSES if is_suspect else 1
+    if is_suspect:
+        return SUSPECT_WITNESSES
+    is_odd = lease.sighting.shape.is_slight or lease.site.truth.is_altered(lease.sighting)
+    return STATUS_WITNESSES if is_odd else 1
 
 
 def witnesses_of(held: Doubt) -> list[Doubt]:
-    """The attempts that got the same answer, and for a page the copies that got no better one."""
-    is_page = held.lease.answer is not None and held.lease.answer.status < 400
+    """The attempts that got the same answer, and for a page those that found it gone since."""
+    is_page = _is_page(held)
     alike = [
         each
         for each in held.lease.page.doubts
         if each.lease.url == held.lease.url
         and not each.is_cleared
-        and (each.kind == held.kind or (is_page and each.lease.page.purpose is Purpose.WITNESS))
+        and (each.kind == held.kind or (is_page and each.is_answer and not _is_page(each)))
     ]
     # An endpoint that has served nothing is one witness, however often it is asked.
     return list({e if e.lease.proxy.has_served else e.lease.exit: e for e in alike}.values())
@@ -85,13 +94,43 @@ def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:
     page, tally = doubt.lease.page, case.tally(doubt.kind)
     if doubt.is_cleared and tally.overturned:
         return obstacle(page) or Verdict.RETRY
-    if case.is_discredited(doubt.lease, doubt.kind) and len(witnesses_of(doubt)) < witnesses_needed(
-        doubt, page, case
-    ):
-        why = obstacle(page)
-        # A status may still be its own, which its route will show.
-        return (why if doubt.lease.sighting else None) if why else Verdict.RETRY
-    return None
+    if not case.is_discredited(doubt.lease, doubt.kind):
+        return None
+    if len(witnesses_of(doubt)) >= witnesses_needed(doubt, page, case):
+        return None
+    is_endless = (
+        len(_alike(doubt, page)) >= 2 * MOST_WITNESSES
+    )  # too few exits are left to convince
+    if why := obstacle(page) or (exhausted(page) if is_endless else None):
+        return why if doubt.lease.sighting else None  # a status may be its own, as its route shows
+    return Verdict.RETRY
+
+
+def may_be_outage(witnesses: list[Doubt]) -> bool:
+    """Whether the site has served pages only since they all came, as after its maintenance."""
+    first = min(witnesses, key=lambda each: each.lease.serial).lease
+    return max(each.follows for each in witnesses) < first.serial < first.site.last_served
+
+
+def rival_of(doubt: Doubt, case: Case) -> Doubt | None:
+    """Another page or redirect that the same URL has got more often, and that could be true."""
+    page, votes = doubt.lease.page, len(_alike(doubt, doubt.lease.page))
+    rivals = (each for each in page.doubts if each.lease.url == doubt.lease.url and _is_page(each))
+    credible = (each for each in rivals if not case.is_discredited(each.lease, each.kind))
+    return next((each for each in credible if len(_alike(each, page)) > votes), None)
+
+
+def _is_page(doubt: Doubt) -> bool:
+    """Whether it is a page or a redirect, and not an error."""
+    return doubt.is_answer and doubt.lease.answer is not None and doubt.lease.answer.status < 400
+
+
+def has_come_before(doubt: Doubt) -> bool:
+    return len(_alike(doubt, doubt.lease.page)) > 1
+
+
+def _alike(doubt: Doubt, page: Page) -> list[Doubt]:
+    return [e for e in page.doubts if e.kind == doubt.kind and e.lease.url == doubt.lease.url]
 
 
 def of_failure(page: Page, case: Case, now: float) -> Verdict | GiveUp:
@@ -202,6 +241,6 @@ def obstacle(page: Page) -> GiveUp | None:
 
 
 def exhausted(page: Page) -> GiveUp:
-    if page.charged >= page.policy.max_attempts:
+    if page.is_spent:
         return GiveUp(Reason.ATTEMPTS, f"max_attempts ({page.policy.max_attempts}) is spent")
     return GiveUp(Reason.ATTEMPTS, "it fails through proxies that get the site's other pages")

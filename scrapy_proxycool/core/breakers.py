@@ -88,6 +88,9 @@ class Breakers:
         site = self.sites[name] = Site(name, turn=next(self._order))
         return site
 
+    def has_forgotten(self, site: Site) -> bool:
+        return self.sites.get(site.site) is not site
+
     def route(self, site: Site, proxy: Proxy) -> Route:
         if (route := site.routes.get(proxy.address)) is not None:
             self.routes.move_to_end(route)
@@ -180,6 +183,9 @@ class Breakers:
             if breaker.generation == generation:
                 breaker.load -= 1
 
+    def make_stale(self, lease: Lease) -> None:
+        lease.generations = dict.fromkeys(lease.generations, -1)
+
     # Results
 
     def answered(self, lease: Lease, now: float) -> None:
@@ -204,7 +210,7 @@ class Breakers:
         site, proxy = lease.site, lease.proxy
         if outcome.sign in ANSWERED - UNCHECKED:
             site.heard += 1
-        elif outcome.sign in (*SILENT, UNCHECKED, Sign.UNREACHABLE):
+        elif outcome.sign in (*SILENT, Sign.UNREACHABLE):
             site.heard -= proxy.has_served
         for breaker in lease.probed:
             breaker.failed_on_control = lease.page.purpose is Purpose.CONTROL
@@ -294,8 +300,8 @@ class Breakers:
             if recovered is probe.proxy:
                 peers = (proxy for proxy in self.proxies.values() if proxy.has_served)
             elif recovered is site:  # sites fall silent together when it is the pool that is down
-                silent = site.history[-1].cause is Cause.CONNECTION
-                peers = (each for each in self.sites.values() if silent and each.servers)
+                is_silent = site.history[-1].cause is Cause.CONNECTION
+                peers = (each for each in self.sites.values() if each.servers) if is_silent else ()
             length = now - recovered.down_since
             for peer in peers:
                 if peer.down_since > recovered.down_since - length / 2:

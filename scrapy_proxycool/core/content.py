@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
+ENOUGH_WORDS = 150  # a wall explains itself in fewer
+
 
 class Look(IntEnum):
     """How much a page resembles a true one, taken by itself."""

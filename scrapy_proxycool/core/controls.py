@@ -12,6 +12,7 @@ from .records import HANDFUL, Control, Proxy, Site
 SHARE = 0.02  # of the pages served
 MOST_SAVED = 4 * HANDFUL
 MAX_CONTROL_SIZE = 1_000_000
+ALERT_PAGES = 2000  # that must be served without a false answer, before the budget binds again
 
 
 class Need(Enum):
@@ -52,9 +53,18 @@ class Need(Enum):
 class Controls:
     def __init__(self) -> None:
         self.is_closing = False
+        self._alert_for = 0  # pages
+
+    @property
+    def is_alert(self) -> bool:
+        """Whether an answer has proved false lately, at any site. None does on healthy proxies."""
+        return self._alert_for > 0
+
+    def found_false(self) -> None:
+        self._alert_for = ALERT_PAGES
 
     def can_afford(self, site: Site, need: Need) -> bool:
-        return site.allowance >= need.value and not self.is_closing
+        return (self.is_alert or site.allowance >= need.value) and not self.is_closing
 
     def spend(self, site: Site) -> None:
         site.allowance = max(site.allowance - 1, 0.0)
@@ -74,6 +84,7 @@ class Controls:
             site.needs_no_cookies = True
         if page.purpose is not Purpose.WORK or page.is_robots:
             return
+        self._alert_for -= 1
         site.allowance = min(site.allowance + SHARE, MOST_SAVED)
         is_fit = answer and answer.status == 200 and not (answer.is_cached or page.redirects)
         if is_fit and lease.replica and lease.size <= MAX_CONTROL_SIZE:

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from .breakers import Breakers
 from .events import Blamed, PoolEvent
 from .outcome import SILENT, Sign, Suspect
-from .page import Doubt, Lease, Purpose
+from .page import Doubt, Lease, Page, Purpose
 from .recent import Recent
 from .records import Breaker, Proxy, Site
 from .states import Cause, State
@@ -98,7 +98,18 @@ class Evidence:
         self._runs: dict[Proxy, list[Doubt]] = {}  # against each endpoint, since its last answer
 
     def case(self, site: Site) -> Case:
-        return self._cases.get(site) or self._cases.setdefault(site, Case())
+        if case := self._cases.get(site):
+            return case
+        is_forgotten = self._breakers.has_forgotten(site)
+        return Case() if is_forgotten else self._cases.setdefault(site, Case())
+
+    def archive(self, page: Page) -> None:
+        """Nothing can settle a doubt whose site has been forgotten, so it counts as it stands."""
+        for doubt in [
+            each for each in page.doubts if self._breakers.has_forgotten(each.lease.site)
+        ]:
+            page.doubts.remove(doubt)
+            page.earlier += [doubt.attempt] * (doubt.lease.page is page)
 
     def forget(self, site: Site) -> None:
         self._cases.pop(site, None)
@@ -168,41 +179,47 @@ class Evidence:
     def enter(self, doubt: Doubt, now: float, *, is_excused: bool, is_late: bool) -> None:
         """`is_excused`: our own speed explains it. `is_late`: it had passed for a page."""
         lease, outcome = doubt.lease, doubt.outcome
-        page, site, proxy, suspects = lease.page, lease.site, lease.proxy, _suspects(doubt)
-        case, is_stale = self.case(site), lease.is_stale
-        is_told, is_overdue = outcome.is_told, outcome.sign is Sign.OVERDUE
+        was_stale = lease.is_stale  # cooling its route, below, makes it stale too
+        is_overdue = outcome.sign is Sign.OVERDUE
         doubt.is_fresh = _is_fresh(doubt) and not is_overdue
-        doubt.is_proven = (
-            PAGE not in suspects
-            or (lease.is_test and self.is_damning(doubt) and not page.standing_doubts)
-            or page.purpose is Purpose.CONTROL
-            or (site.is_failing and self.is_damning(doubt) and not is_overdue)
-        )
-        is_free = is_excused or is_stale or is_overdue or not proxy.is_credible
+        doubt.is_proven = self._is_page_known_good(doubt)
+        is_free = is_excused or was_stale or is_overdue or not lease.proxy.is_credible
         doubt.is_cleared = doubt.is_proven or is_free
-        page.doubts.append(doubt)
+        lease.page.doubts.append(doubt)
 
-        if is_told and not lease.endpoint.rotating:
+        if outcome.is_told and not lease.endpoint.rotating:
             self._cool(self._breakers.route_of(lease), doubt, "it was told when to come back", now)
             self._breakers.postpone(lease, outcome, now)
-        if self._fails_probe(doubt, now) or is_excused:
+        if self._weigh_probe(doubt, now) or is_excused or (was_stale and not outcome.is_told):
             return
-        if is_stale and not is_told:
+        if outcome.sign is Sign.BROKEN and not lease.proxy.is_credible:
+            self._cool(lease.proxy, doubt, "it has brought no answer yet", now)
             return
-        if outcome.sign is Sign.BROKEN and not proxy.is_credible:
-            self._cool(proxy, doubt, "it has brought no answer yet", now)
-            return
-        if ENDPOINT in suspects and lease.serial > proxy.answered:
-            _append(self._runs, doubt)
-        has_served_since = site.servers.get(proxy, 0) > lease.serial
-        if has_served_since and not (is_late or lease.endpoint.takes_country):
-            self.charge(doubt)
-        elif ROUTE in suspects and not lease.is_stale:
-            _append(case.runs, doubt)
+        self._join_runs(doubt, is_late=is_late)
         self._accuse_site(doubt, now)
         self._weigh(doubt, now)
 
-    def _fails_probe(self, doubt: Doubt, now: float) -> bool:
+    def _is_page_known_good(self, doubt: Doubt) -> bool:
+        lease, page = doubt.lease, doubt.lease.page
+        if PAGE not in _suspects(doubt) or page.purpose is Purpose.CONTROL:
+            return True
+        is_clean_test = lease.is_test and not page.standing_doubts
+        is_outage = lease.site.is_failing and doubt.outcome.sign is not Sign.OVERDUE
+        return (is_clean_test or is_outage) and self.is_damning(doubt)
+
+    def _join_runs(self, doubt: Doubt, *, is_late: bool) -> None:
+        lease, proxy, suspects = doubt.lease, doubt.lease.proxy, _suspects(doubt)
+        if ENDPOINT in suspects and lease.serial > proxy.answered:
+            _append(self._runs, doubt)
+        has_served_since = lease.site.servers.get(proxy, 0) > lease.serial
+        # A gateway's countries fail apart, so its page from another says nothing.
+        if has_served_since and not (is_late or lease.endpoint.takes_country):
+            self.charge(doubt)
+        elif ROUTE in suspects and not lease.is_stale:
+            _append(self.case(lease.site).runs, doubt)
+
+    def _weigh_probe(self, doubt: Doubt, now: float) -> bool:
+        """Returns whether it was a probe, and has failed."""
         lease, outcome = doubt.lease, doubt.outcome
         due = [each for each in lease.probed if lease.is_current(each)]
         due = [each for each in due if each.state is State.PROBE_ALLOWED]
@@ -247,9 +264,10 @@ class Evidence:
     def _is_widespread(self, run: list[Doubt], needed: int) -> bool:
         """Whether so many doubts have come, through enough routes to speak for the site."""
         lease = run[-1].lease
-        heard = lease.site.closed_routes | {each.lease.proxy.address for each in run}
+        closed = lease.site.closed_routes
+        heard = len(closed) + len({each.lease.proxy.address for each in run} - closed)
         is_wide = _voices(run) >= lease.page.policy.failure_threshold
-        is_wide |= len(heard) >= lease.rings.in_service
+        is_wide |= heard >= lease.rings.in_service
         return is_wide and len(run) >= needed
 
     # Verdicts
@@ -282,9 +300,9 @@ class Evidence:
         self._cool(culprit, doubt, why, now)
 
     def _is_endpoints(self, doubt: Doubt) -> bool:
-        lease, outcome = doubt.lease, doubt.outcome
-        if ENDPOINT not in _suspects(doubt) or ROUTE not in _suspects(doubt):
-            return ENDPOINT in _suspects(doubt)
+        lease, outcome, suspects = doubt.lease, doubt.outcome, _suspects(doubt)
+        if ENDPOINT not in suspects or ROUTE not in suspects:
+            return ENDPOINT in suspects
         if any(each.lease.site is not lease.site for each in self._runs.get(lease.proxy, ())):
             return True
         names_site = outcome.cause is Cause.DESTINATION_HTTP or (

@@ -95,7 +95,7 @@ class Inquiries:
             verdict = self._of_answer(inquiry, leading, now)
         else:
             verdict = self._of_failure(inquiry, now)
-        if verdict is Verdict.DELIVER and self._doubts_redirect(inquiry, now):
+        if verdict is Verdict.DELIVER and self._reopen_for_redirect(inquiry, now):
             return self._step(inquiry, leading, now)
         return verdict if verdict is Verdict.WITHHOLD else self._close(inquiry, verdict, now)
 
@@ -111,7 +111,7 @@ class Inquiries:
             inquiry.until = until
             return Verdict.WITHHOLD
         elif verdict is Verdict.RETRY and account.has_heard_enough(page, case):
-            page.barred = frozenset(each.lease.proxy.address for each in page.standing_doubts)
+            page.barred = frozenset(each.lease.proxy.address for each in page.doubts)
             page.barred_until = account.awaits_exits_until(page)
         return verdict
 
@@ -125,24 +125,64 @@ class Inquiries:
         if self._controls.is_closing:  # the next run can ask again, where that does no harm
             return Verdict.RETRY if lease.replica else Verdict.DELIVER
         if lease.sighting and not lease.site.truth.has_history:
-            return self._of_first_page(inquiry, now)
+            verdict = self._of_first_page(inquiry, now)
+        else:
+            verdict = self._hear_witnesses(inquiry, leading, now)
+        if verdict is Verdict.DELIVER and self._is_worth_a_retry(inquiry):
+            return Verdict.RETRY
+        return verdict
 
+    def _hear_witnesses(self, inquiry: Inquiry, leading: set[Hashable], now: float) -> Verdict:
+        doubt, lease = inquiry.doubt, inquiry.doubt.lease
+        case = self._evidence.case(lease.site)
         witnesses = account.witnesses_of(doubt)
         needed = account.witnesses_needed(doubt, lease.page, case)
         if case.is_full(lease.proxy) or lease.endpoint.rotating:
             needed = max(needed, 2)  # its route's word is not enough
-        if sum(each.is_charged for each in witnesses) >= needed and not inquiry.copies_out:
+        is_confirmed = sum(each.is_charged for each in witnesses) >= needed
+        # Copies that found the page gone say nothing for the route that brought it.
+        is_confirmed &= not doubt.is_open or account.has_come_before(doubt)
+        if is_confirmed and needed > 1 and doubt.is_suspect and account.may_be_outage(witnesses):
+            needed = len(witnesses) + 1
+        elif is_confirmed and not inquiry.copies_out:
             return Verdict.DELIVER
         inquiry.awaits = tuple(each for each in witnesses if each.is_open)
-        if not case.tally(doubt.kind).overturned and (inquiry.copies or len(witnesses) < needed):
+        missing = needed - len(witnesses)
+        # Until a kind has proved false, one page finds witnesses for all that share it.
+        if not case.tally(doubt.kind).overturned and (inquiry.copies or missing > 0):
             if doubt.kind in leading and not inquiry.copies:
                 return Verdict.WITHHOLD
             leading.add(doubt.kind)
-        if len(witnesses) < needed and self._is_its_own_witness(doubt):
+        if missing > 0 and self._is_its_own_witness(doubt):
             self._controls.spend(lease.site)
             return Verdict.RETRY
-        self._send_copies(inquiry, needed - len(witnesses), now)
+        self._send_copies(inquiry, missing, now)
         return Verdict.WITHHOLD if inquiry.awaits or inquiry.copies_out else Verdict.DELIVER
+
+    def _is_worth_a_retry(self, inquiry: Inquiry) -> bool:
+        """Whether all has been heard, and an answer that could well be false is still unproven."""
+        doubt, lease, page = inquiry.doubt, inquiry.doubt.lease, inquiry.lease.page
+        if len(page.attempts) >= 2 * page.policy.max_attempts or account.obstacle(page):
+            return False
+        has_flaws = bool(lease.sighting and lease.site.truth.is_altered(lease.sighting))
+        is_sound = lease.sighting and not (doubt.is_suspect or has_flaws)
+        if is_sound or self._results.is_ordinary(lease):
+            return False
+        case = self._evidence.case(lease.site)
+        if not lease.replica:  # so it has had no witness but itself
+            is_news = not (case.tally(doubt.kind).stood or account.has_come_before(doubt))
+            return is_news and self._may_ask_again(page)
+        if (rival := account.rival_of(doubt, case)) is None:
+            witnesses = account.witnesses_of(doubt)
+            is_seconded = len(witnesses) > 1 and any(e.kind == doubt.kind for e in witnesses)
+            return self._controls.is_alert and inquiry.copies > 0 and not is_seconded
+        # On healthy proxies it is more likely a link that works once, and has now expired.
+        is_moved = not (rival.lease.sighting or lease.site.truth.has_history)
+        return self._controls.is_alert or has_flaws or is_moved
+
+    def _may_ask_again(self, page: Page) -> bool:
+        """A page that may not be copied is repeated only where answers have been proving false."""
+        return self._controls.is_alert and page.repeatable and page.policy.control_requests
 
     def _is_its_own_witness(self, doubt: Doubt) -> bool:
         """A page that may not be copied may still be retried, if all that it got is an error."""
@@ -171,48 +211,56 @@ class Inquiries:
     def _of_first_page(self, inquiry: Inquiry, now: float) -> Verdict | GiveUp:
         """With no history, the best of the answers is believed once enough exits have answered."""
         site, page = inquiry.lease.site, inquiry.lease.page
-        doubts = [
-            each
-            for other in self.by_site[site]
-            for each in other.doubts
-            if each.lease.site is site
-            and each.lease.sighting
-            and not self._evidence.is_damning(each)
-        ]
-        best = max(doubts, key=self._merit, default=inquiry.doubt)
+        candidates = self._candidates(site)
+        best = max(candidates, key=self._merit, default=inquiry.doubt)
         if best not in page.doubts:
-            return Verdict.WITHHOLD
-        lease, patience = best.lease, page.policy.trial_timeout
-        heard = {each.lease.exit for each in doubts}
-        exits, since = len(heard), min((each.raised_at for each in doubts), default=now)
-        if self._has_rivals(best, heard) and now < (until := since + patience / 2):
+            return Verdict.WITHHOLD  # the page that holds the best answer decides for all
+        sighting, patience = best.lease.sighting, page.policy.trial_timeout
+        assert sighting
+        heard = {each.lease.exit for each in candidates}
+        first_at = min((each.raised_at for each in candidates), default=now)
+        if self._has_rivals(best, heard) and now < (until := first_at + patience / 2):
             inquiry.until = until
             return Verdict.WITHHOLD
+
         needed = account.first_witnesses(best)
-        if not lease.endpoint.rotating:
-            needed = min(needed, lease.rings.size)
-        assert lease.sighting
+        if not best.lease.endpoint.rotating:
+            needed = min(needed, best.lease.rings.size)
         # Other exits may be getting pages that leave no shape here, such as by a redirect.
-        is_rivalled = site.has_pages and not any(
-            site.has_served_through(e.lease.proxy) for e in doubts
-        )
-        if is_rivalled and site.truth.is_weak(lease.sighting):
-            self._evidence.discredit(best)
-            return account.obstacle(page) or Verdict.RETRY
-        if exits < needed and now < (until := inquiry.doubt.raised_at + patience):
+        has_served = any(site.has_served_through(each.lease.proxy) for each in candidates)
+        if site.has_pages and not has_served and site.truth.is_weak(sighting):
+            return self._disbelieve(best, page)
+        if len(heard) >= needed:
+            return self._believe(best, inquiry, now)
+        if now < (until := inquiry.doubt.raised_at + patience):
             answered = sum(each.lease.page is not page for each in page.doubts)
-            self._send_copies(inquiry, needed - max(exits, 1 + answered), now)
+            self._send_copies(inquiry, needed - max(len(heard), 1 + answered), now)
             if inquiry.copies_out:
                 inquiry.until = until
                 return Verdict.WITHHOLD
-        is_agreed = exits > 1 and not site.truth.is_poor(lease.sighting)  # unlike any liar's page
-        if exits < needed and not is_agreed and self._evidence.case(site).voices > exits:
-            self._evidence.discredit(inquiry.doubt)  # more say that the site is down than otherwise
-            return account.obstacle(page) or Verdict.RETRY
+        is_agreed = len(heard) > 1 and not site.truth.is_poor(sighting)  # unlike any liar's page
+        if not is_agreed and self._evidence.case(site).voices > len(heard):
+            return self._disbelieve(inquiry.doubt, page)  # more say that the site is down
+        return self._believe(best, inquiry, now)
+
+    def _candidates(self, site: Site) -> list[Doubt]:
+        """The withheld answers that could be the site's first true page."""
+        doubts = (each for page in self.by_site[site] for each in page.doubts)
+        pages = (each for each in doubts if each.lease.site is site and each.lease.sighting)
+        return [each for each in pages if not self._evidence.is_damning(each)]
+
+    def _disbelieve(self, doubt: Doubt, page: Page) -> Verdict | GiveUp:
+        self._evidence.discredit(doubt)
+        return account.obstacle(page) or Verdict.RETRY
+
+    def _believe(self, best: Doubt, inquiry: Inquiry, now: float) -> Verdict:
         if best is inquiry.doubt or self._merit(best) == self._merit(inquiry.doubt):
             return Verdict.DELIVER
-        site.truth.accept(lease.sighting)
-        self._results.served(lease, now)
+        assert best.lease.sighting  # another attempt did better, so it sets the standard
+        if best.lease.sighting.content.look is Look.THIN and self._is_worth_a_retry(inquiry):
+            return Verdict.RETRY
+        inquiry.lease.site.truth.accept(best.lease.sighting)
+        self._results.served(best.lease, now)
         if self._results.is_ordinary(inquiry.lease):
             return Verdict.DELIVER
         return self._for_a_better(inquiry) or Verdict.RETRY
@@ -229,16 +277,20 @@ class Inquiries:
         is_weak = look is Look.THIN or site.truth.is_weak(sighting)
         if not is_weak and len(heard) >= account.FIRST_WITNESSES[look]:
             return False
+        if is_weak and not best.lease.replica and site.demand:  # no copy can show better
+            return True
         leases = self._dispatch.breakers.leases
         return any(each.site is site and each.exit not in heard for each in leases)
 
-    def _doubts_redirect(self, inquiry: Inquiry, now: float) -> bool:
+    def _reopen_for_redirect(self, inquiry: Inquiry, now: float) -> bool:
         """A block page looks the same to everybody, so the redirect itself has to be checked."""
-        lease, origin = inquiry.lease, inquiry.lease.page.redirected_by
-        if not (origin and origin.answer and origin.replica and lease.sighting):
+        lease, sighting = inquiry.lease, inquiry.lease.sighting
+        if not sighting or sighting.content.look is Look.RICH or sighting.shape.is_trusted:
             return False
-        is_plain = lease.sighting.content.look is Look.RICH or lease.sighting.shape.is_trusted
-        if is_plain or inquiry.doubt.lease is origin:
+        checked = inquiry.doubt.lease.serial  # the hops are checked from the last to the first
+        hops = (e for e in reversed(lease.page.redirects) if e.answer and e.answer.target)
+        origin = next((each for each in hops if each.serial < checked), None)
+        if not (origin and origin.answer and (origin.replica or self._may_ask_again(lease.page))):
             return False
         self._unfile(inquiry)
         unusual = replace(inquiry.doubt.outcome, sign=Sign.UNUSUAL, evidence="a redirect")
@@ -283,6 +335,11 @@ class Inquiries:
     def _send_copies(self, inquiry: Inquiry, missing: int, now: float) -> None:
         doubt = inquiry.doubt
         need = Need.of_witness(doubt, self._evidence.case(doubt.lease.site))
+        if doubt.lease is not inquiry.lease and need is Need.NEWS and not inquiry.copies:
+            need, missing = (
+                Need.TROUBLE,
+                min(missing, 1),
+            )  # the page at its end may have used it all
         while (
             doubt.lease.replica
             and inquiry.copies_out < missing
@@ -298,20 +355,21 @@ class Inquiries:
         """Without a lease it was never sent. Without a doubt it got an ordinary page."""
         inquiry = self._subjects.pop(copy)
         inquiry.copies_out -= 1
+        if lease and (doubt is None or doubt.is_answer):
+            self._hear_copy(inquiry, lease, doubt)
+
+    def _hear_copy(self, inquiry: Inquiry, copy: Lease, doubt: Doubt | None) -> None:
         held, page = inquiry.doubt.lease, inquiry.lease.page
-        if lease is None or (doubt and not doubt.is_answer):
-            return
-        if doubt and (held.sighting or not lease.sighting or self._evidence.is_damning(doubt)):
+        mine, other = held.sighting, copy.sighting
+        # Even an unfamiliar page beats a status or a redirect, unless it is known to be false.
+        if doubt and (mine or not other or self._evidence.is_damning(doubt)):
             if self.by_site.get(held.site, {}).get(page) is inquiry:
-                page.doubts.append(doubt)
+                page.doubts.append(doubt)  # a witness
             else:
                 self._evidence.withdraw(doubt)
-        elif (
-            held.sighting
-            and lease.sighting
-            and held.site.truth.compare(held.sighting, lease.sighting)
-        ):
+        elif mine and other and held.site.truth.compare(mine, other):
             inquiry.is_same_page = True
-        elif not page.substitute or not inquiry.has_better:
-            inquiry.has_better, page.substitute = True, None if doubt else lease
-            page.tried[:] = (each for each in page.tried if each != lease.proxy.address)
+        elif not (page.substitute and inquiry.has_better):
+            inquiry.has_better, page.substitute = True, None if doubt else copy
+            # A retry may take the way that did better.
+            page.tried[:] = (each for each in page.tried if each != copy.proxy.address)

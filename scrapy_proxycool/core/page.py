@@ -88,6 +88,10 @@ class Page:
         return sum(each.charged for each in self.attempts)
 
     @property
+    def is_spent(self) -> bool:
+        return self.charged >= self.policy.max_attempts
+
+    @property
     def spent(self) -> float:
         """The seconds of its free attempts, which max_wait limits."""
         free = (e.lease.elapsed for e in self.doubts if e.is_cleared and e.lease.page is self)
@@ -120,7 +124,6 @@ class Lease:
         "crowd",
         "elapsed",
         "endpoint",
-        "entries",
         "expires",
         "gates",
         "generations",
@@ -129,6 +132,7 @@ class Lease:
         "moved_from",
         "pace_cuts",
         "page",
+        "policy",
         "probed",
         "proxy",
         "replica",
@@ -173,7 +177,7 @@ class Lease:
         self.sighting: Sighting | None = None
         self.vouched_for: list[Doubt] = []  # in case its own answer proves false
         self.pace_cuts = 0
-        self.entries = page.policy.entries
+        self.policy = page.policy  # which a redirect may change
         self.usage: Usage | None = None
         self.crowd = _ALONE
         self.gates: tuple[Gate, ...] = ()  # whose turn it holds
@@ -244,6 +248,10 @@ class Doubt:
     is_cleared: bool = False  # it is not the page's
     is_overturned: bool = False  # its page was served after all
     is_stray: bool = False  # counted among its site's chance failures
+    follows: int = field(init=False)  # the serial of the site's latest ordinary page at the time
+
+    def __post_init__(self) -> None:
+        self.follows = self.lease.site.last_served
 
     @property
     def is_open(self) -> bool:

@@ -89,6 +89,8 @@ class Pool:
 
     def depart(self, lease: Lease, now: float, timeout: float) -> Lease | None:
         """Start the attempt, on another lease if this one is no longer the right choice."""
+        if lease.page.purpose is not Purpose.WORK and lease not in self._breakers.leases:
+            return None  # it was given up for lost, and nothing waits for it any more
         departed = self._dispatch.depart(lease, now, timeout)
         if departed is None:
             self._dropped(lease.page, now)
@@ -155,42 +157,57 @@ class Pool:
         lease.elapsed = now - lease.started if seconds is None else seconds
         lease.size, lease.answer = size, answer
         self._spending.add(lease, is_whole=outcome.sign is Sign.SERVED)
+        purpose = lease.page.purpose
         if not self._dispatch.take_back(lease, now):  # it was given up for lost
-            if lease.page.purpose is not Purpose.WORK:
+            if purpose is not Purpose.WORK:
                 return Verdict.DELIVER
-            lease.generations = dict.fromkeys(lease.generations, -1)
-        if outcome.sign in ANSWERED:
-            self._breakers.answered(lease, now)
-            self._dispatch.evidence.answered(lease)
-        if quota:
-            self._dispatch.lessons.read_quota(lease, quota, now)
-
-        doubt = self._results.doubt_in(lease, outcome, now)
-        if not (doubt and self._dispatch.evidence.is_damning(doubt)):
-            self._results.answered(lease, now)
+            self._breakers.make_stale(lease)
+        doubt = self._read(lease, outcome, quota, now)
         verdict: Verdict | GiveUp = Verdict.DELIVER
-        if lease.page.purpose is Purpose.CONTROL:
+        if purpose is Purpose.WORK:
+            verdict = self._work_ended(lease, doubt, now, is_final=is_final)
+        elif purpose is Purpose.CONTROL:
             self._settling.control_ended(lease, doubt, now)
-        elif lease.page.purpose is not Purpose.WORK:
-            self._copy_ended(lease, doubt, now)
-        elif doubt and lease.page.blames_session and not is_final and self._shuts_out(doubt):
-            lease.page.earlier.append(
-                replace(doubt.attempt, charged=False)
-            )  # and it is no evidence
-            verdict = GiveUp(Reason.SESSION_LOST, "the session was refused")
-        elif doubt:
-            self._results.doubted(doubt, now)
-            if not is_final:
-                loss = self._admission.sessions.loss(lease.session)
-                verdict = loss or self._inquiries.open(doubt, now)
-        elif answer and answer.target is not None:
-            lease.page.redirects.append(lease)
         else:
-            self._results.served(lease, now)
-            self._results.delivered(lease, now)
+            self._copy_ended(lease, doubt, now)
         for each in (*lease.page.redirects, lease):
             self._settling.follow_up(each.site, now)
         return verdict
+
+    def _read(
+        self, lease: Lease, outcome: Outcome, quota: Quota | None, now: float
+    ) -> Doubt | None:
+        """Learn what any attempt teaches, and return its doubt, if it has one."""
+        evidence = self._dispatch.evidence
+        if outcome.sign in ANSWERED:
+            self._breakers.answered(lease, now)
+            evidence.answered(lease)
+        if quota:
+            self._dispatch.lessons.read_quota(lease, quota, now)
+        doubt = self._results.doubt_in(lease, outcome, now)
+        if not (doubt and evidence.is_damning(doubt)):
+            self._results.answered(lease, now)
+        return doubt
+
+    def _work_ended(
+        self, lease: Lease, doubt: Doubt | None, now: float, *, is_final: bool
+    ) -> Verdict | GiveUp:
+        page = lease.page
+        if doubt is None and lease.answer and lease.answer.target is not None:
+            page.redirects.append(lease)  # it is judged by where it ends
+            return Verdict.DELIVER
+        if doubt is None:
+            self._results.served(lease, now)
+            self._results.delivered(lease, now)
+            return Verdict.DELIVER
+        if page.blames_session and not is_final and self._shuts_out(doubt):
+            # The login is gone, which is no evidence against the exit or the page.
+            page.earlier.append(replace(doubt.attempt, charged=False))
+            return GiveUp(Reason.SESSION_LOST, "the session was refused")
+        self._results.doubted(doubt, now)
+        if is_final:
+            return Verdict.DELIVER
+        return self._admission.sessions.loss(lease.session) or self._inquiries.open(doubt, now)
 
     def _shuts_out(self, doubt: Doubt) -> bool:
         """Whether it is a block page, or a demand to log in."""
@@ -224,16 +241,14 @@ class Pool:
     def resume(self, page: Page, now: float) -> Verdict | GiveUp:
         """Whether a page that the spider has reported, or that comes from another run, may go."""
         if not page.doubts:
-            is_spent = page.charged >= page.policy.max_attempts
-            return account.exhausted(page) if is_spent else Verdict.RETRY
+            return account.exhausted(page) if page.is_spent else Verdict.RETRY
         verdict = self._inquiries.open(last := page.doubts[-1], now)
         self._settling.follow_up(last.lease.site, now)
         return verdict
 
     def obstacle(self, page: Page) -> GiveUp | None:
         """Why a page whose result was final may not be sent again, if it may not."""
-        is_spent = page.charged >= page.policy.max_attempts
-        return account.obstacle(page) or (account.exhausted(page) if is_spent else None)
+        return account.obstacle(page) or (account.exhausted(page) if page.is_spent else None)
 
     def end_session(self, key: Hashable, place: frozenset[str] | None = None) -> None:
         self._admission.sessions.end(key, place)

@@ -232,7 +232,7 @@ class Results:
     def _overturn(self, doubt: Doubt, success: Lease, now: float) -> None:
         lease = doubt.lease
         if doubt.is_answer:
-            self._controls.refill(lease.site)
+            self._controls.found_false()
         if success.exit != lease.exit or not doubt.is_cleared:
             self._lessons.overturned(doubt, now)
         if self._evidence.overturn(doubt, success, now):

@@ -87,16 +87,13 @@ class Settling:
     def _settle_route(self, doubt: Doubt, inquiry: Inquiry | None, now: float) -> float:
         site, proxy = doubt.lease.site, doubt.lease.proxy
         case = self._evidence.case(site)
-        if proxy.address in site.in_use or (site.site, proxy.label) in self._out:
-            return math.inf
-        if inquiry and inquiry.copies_out:
+        is_route_in_use = proxy.address in site.in_use or (site.site, proxy.label) in self._out
+        if is_route_in_use or (inquiry and inquiry.copies_out):
             return math.inf
         if inquiry and not doubt.is_open:
             return now
-        if (
-            doubt not in case.runs.get(proxy, ())
-            and site.servers.get(proxy, 0) > doubt.lease.serial
-        ):
+        has_served_since = site.servers.get(proxy, 0) > doubt.lease.serial
+        if has_served_since and doubt not in case.runs.get(proxy, ()):
             self._evidence.charge(doubt)  # it had left the run when its route was served
             return now
         if (due := self._due_at(doubt)) > now:
@@ -105,23 +102,32 @@ class Settling:
         is_one_out = any(name == site.site for name, _ in self._out)
         if need is Need.TROUBLE and not case.is_full(proxy) and site.demand and is_one_out:
             return now + QUEUED  # one at a time, since the first may show an outage
-        is_usable = inquiry is None or not inquiry.was_controlled
-        # After a control has failed, the next shows whether it is the site that is down.
-        is_site_next = any(each.lease.page.purpose is Purpose.CONTROL for each in case.run)
-        via = None if is_site_next and not site.is_failing else proxy.label
-        if (site.site, via) in self._out or (
-            is_usable and proxy.window and self._send(doubt, proxy if via else None, need, now)
-        ):
+        if self._seek_control(doubt, inquiry, need, now):
             return math.inf
-        if case.is_full(proxy) and self._evidence.is_damning(doubt):
-            self._evidence.convict_route(
-                doubt, "so many pages in a row, and nothing to compare", now
-            )
-        elif case.is_full(proxy):
-            self._evidence.acquit(site, proxy)
-        else:
-            self._evidence.charge(doubt)
+        self._settle_without_control(doubt, now)
         return now
+
+    def _seek_control(self, doubt: Doubt, inquiry: Inquiry | None, need: Need, now: float) -> bool:
+        """Send a control if need be. Returns whether one is on its way."""
+        site, proxy = doubt.lease.site, doubt.lease.proxy
+        run = self._evidence.case(site).run
+        # After a control has failed, the next shows whether it is the site that is down.
+        has_one_failed = any(each.lease.page.purpose is Purpose.CONTROL for each in run)
+        via = None if has_one_failed and not site.is_failing else proxy
+        if (site.site, via.label if via else None) in self._out:
+            return True
+        if (inquiry and inquiry.was_controlled) or not proxy.window:
+            return False
+        return self._send(doubt, via, need, now)
+
+    def _settle_without_control(self, doubt: Doubt, now: float) -> None:
+        site, proxy, evidence = doubt.lease.site, doubt.lease.proxy, self._evidence
+        if not evidence.case(site).is_full(proxy):
+            evidence.charge(doubt)
+        elif evidence.is_damning(doubt):
+            evidence.convict_route(doubt, "so many pages in a row, and nothing to compare", now)
+        else:
+            evidence.acquit(site, proxy)
 
     def _send(self, doubt: Doubt, via: Proxy | None, need: Need, now: float) -> bool:
         site = doubt.lease.site
@@ -136,29 +142,42 @@ class Settling:
     # A control's result
 
     def control_ended(self, lease: Lease, doubt: Doubt | None, now: float) -> None:
-        control, site = lease.page, lease.site
-        first = self._contested.pop(control, None)
-        self._out.discard((site.site, first.lease.page.via if first else control.via))
-        if doubt is None and not (lease.answer and lease.answer.is_cached):
+        site = lease.site
+        contested = self._contested.pop(lease.page, None)  # what the first control got
+        original = contested.lease.page if contested else lease.page
+        self._out.discard((site.site, original.via))
+        is_cached = bool(lease.answer and lease.answer.is_cached)  # which proves nothing
+        if doubt is None and not is_cached:
             self._results.served(lease, now)
-            mine, other = first and first.lease.sighting, lease.sighting
-            if mine and other and site.truth.compare(mine, other):
-                site.truth.accept(mine)  # it is another layout
-            elif first:
-                self._condemn(first, now)
-        elif doubt and self._is_telling(doubt):
+            if contested:
+                self._decide_contest(contested, lease, now)
+        elif doubt is None:
+            self._control_failed(original, site)
+        elif self._is_telling(doubt):
             self._condemn(doubt, now)
-        elif doubt and not first and self._may_be_lie(doubt):
-            again = self._controls.copy(lease, Purpose.CONTROL)
-            self._controls.spend(site)
-            self._contested[again], again.tried = doubt, [lease.proxy.address]
-            self._out.add((site.site, control.via))
-            self._dispatch.queue(again, now)
-        elif doubt and lease.sighting and not (first or (lease.answer and lease.answer.is_cached)):
+        elif not contested and self._may_be_lie(doubt):
+            self._contest(doubt, now)
+        elif lease.sighting and not (contested or is_cached):
             site.truth.accept(lease.sighting)  # a page as good as before, in a shape yet untrusted
             self._results.served(lease, now)
         else:
-            self._control_failed(first.lease.page if first else control, site)
+            self._control_failed(original, site)
+
+    def _contest(self, doubt: Doubt, now: float) -> None:
+        """Ask for the same page through another exit."""
+        lease = doubt.lease
+        again = self._controls.copy(lease, Purpose.CONTROL)
+        self._controls.spend(lease.site)
+        self._contested[again], again.tried = doubt, [lease.proxy.address]
+        self._out.add((lease.site.site, lease.page.via))
+        self._dispatch.queue(again, now)
+
+    def _decide_contest(self, first: Doubt, second: Lease, now: float) -> None:
+        doubted, ordinary, truth = first.lease.sighting, second.sighting, second.site.truth
+        if doubted and ordinary and truth.compare(doubted, ordinary):
+            truth.accept(doubted)  # it is another layout
+        else:
+            self._condemn(first, now)
 
     def control_dropped(self, control: Page, site: Site) -> None:
         first = self._contested.pop(control, None)
@@ -169,12 +188,16 @@ class Settling:
     def _condemn(self, doubt: Doubt, now: float) -> None:
         self._controls.refill(doubt.lease.site)
         if doubt.is_answer:
+            self._controls.found_false()
             self._evidence.discredit(doubt)
         self._results.doubted(doubt, now)
 
     def _may_be_lie(self, doubt: Doubt) -> bool:
-        """Whether it is the answer that is in doubt on its route, so that another must be asked."""
+        """Whether it is altered, or is the very answer in doubt, so that another must be asked."""
         run = self._evidence.case(doubt.lease.site).runs.get(doubt.lease.proxy, ())
+        answer, sighting = doubt.lease.answer, doubt.lease.sighting
+        if (answer and answer.target) or (sighting and doubt.lease.site.truth.is_altered(sighting)):
+            return True
         return any(e.kind == doubt.kind for e in run)
 
     def _control_failed(self, control: Page, site: Site) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .content import Content, Look
+from .content import ENOUGH_WORDS, Content, Look
 from .recent import Recent
 
 MARKUP_BITS = 4096
@@ -31,6 +31,7 @@ class Shape:
     size: int
     flaws: frozenset[str]
     credit: int = 0  # its pages that were accepted, less twice those that the spider reported
+    is_slight: bool = False  # far shorter than the site's other pages, and so mostly its frame
 
     @property
     def is_trusted(self) -> bool:
@@ -40,6 +41,10 @@ class Shape:
         small, large = sorted((self.size + 1, other.size + 1))
         if large > SAME_SIZE * small or self.flaws != other.flaws:
             return False
+        if small <= ENOUGH_WORDS < large:  # or a ban in the site's frame would damn its true pages
+            return False
+        if self.is_slight or other.is_slight:
+            return self.markup == other.markup
         shared, either = self.markup & other.markup, self.markup | other.markup
         return shared.bit_count() >= SAME_MARKUP * either.bit_count()
 
@@ -52,7 +57,15 @@ class Sighting(NamedTuple):
 
 
 class Truth:
-    __slots__ = ("_best_look", "_shapes", "_urls", "_usual_size", "_variety", "has_history")
+    __slots__ = (
+        "_best_look",
+        "_flaws",
+        "_shapes",
+        "_urls",
+        "_usual_size",
+        "_variety",
+        "has_history",
+    )
 
     def __init__(self) -> None:
         self.has_history = False
@@ -62,6 +75,7 @@ class Truth:
         self._variety = 0
         self._best_look = Look.THIN  # of the pages that were accepted
         self._usual_size = 0.0
+        self._flaws: frozenset[str] = frozenset()  # that true pages have, such as their scripts
 
     def see(self, content: Content, url: str) -> Sighting:
         first = self._urls.get(content.digest, url)
@@ -70,7 +84,10 @@ class Truth:
         markup = 0
         for each in content.markup:
             markup |= 1 << (each % MARKUP_BITS)
-        own = Shape(markup, content.size, content.flaws)
+        is_slight = (
+            2 * content.size < self._usual_size or content.look is Look.THIN < self._best_look
+        )
+        own = Shape(markup, content.size, content.flaws, is_slight=is_slight)
         shape = next((each for each in self._shapes if each.fits(own)), own)
         if not self._shapes or self._shapes[0] is not shape:
             others = (each for each in self._shapes if each is not shape)
@@ -79,18 +96,24 @@ class Truth:
 
     def accept(self, sighting: Sighting, *, has_stood: bool = False) -> None:
         """`has_stood`: it was in doubt. Only such a page shows that the site repeats itself."""
+        content = sighting.content
         if not self.is_poor(sighting):
             self._variety = min(self._variety + 1, REMEMBERED)
-            self._best_look = max(self._best_look, sighting.content.look)
-            self._usual_size += (sighting.content.size - self._usual_size) / self._variety
+            self._usual_size += (content.size - self._usual_size) / self._variety
+            if content.look > self._best_look:  # so the pages before it may have been damaged
+                self._best_look, self._flaws = content.look, frozenset()
         elif has_stood:
             self._variety = max(self._variety - 1, 0)
+        if has_stood or content.look >= self._best_look:
+            self._flaws = frozenset(sorted(self._flaws | content.flaws)[:REMEMBERED])
         sighting.shape.credit = min(sighting.shape.credit + 1, REMEMBERED)
         self.has_history = True
 
     def is_ordinary(self, sighting: Sighting) -> bool:
         """An API with few answers repeats itself all the time, so there that raises no doubt."""
         look = sighting.content.look
+        if self.is_altered(sighting):
+            return False
         if self.is_poor(sighting):
             is_usual = self._variety < VARIED and look >= self._best_look
             return sighting.shape.is_trusted and is_usual
@@ -103,7 +126,11 @@ class Truth:
         content = sighting.content
         # With no true page to end it, a wrong verdict on a site's only shape would last for ever.
         is_full = content.look is Look.RICH or (content.look is Look.PLAIN and not self.has_history)
-        return is_full and not (content.flaws or self.is_poor(sighting))
+        return is_full and not (self.is_altered(sighting) or self.is_poor(sighting))
+
+    def is_altered(self, sighting: Sighting) -> bool:
+        """Whether it has a flaw that the site's true pages have not had."""
+        return self.has_history and not sighting.content.flaws <= self._flaws
 
     def is_weak(self, sighting: Sighting) -> bool:
         """Whether it could be a wall, however many exits get it."""
@@ -119,18 +146,21 @@ class Truth:
             return False
         markup, frames = sighting.shape.markup, (e.markup for e in self._shapes if e.is_trusted)
         is_framed = any((markup & each).bit_count() >= FRAME * each.bit_count() for each in frames)
-        is_damaged = sighting.content.flaws and sighting.content.look is Look.THIN
-        return not is_framed or bool(is_damaged) or self.is_poor(sighting)
+        is_damaged = self.is_altered(sighting) and sighting.content.look is Look.THIN
+        return not is_framed or is_damaged or self.is_poor(sighting)
 
     def kind_of(self, sighting: Sighting) -> Hashable:
         """A copy of one true page must not discredit the shape that it shares with the rest."""
         content, shape = sighting
-        return content.digest if shape.is_trusted and not self._is_scanty(content) else shape
+        is_by_words = shape.is_trusted and not (
+            self._is_scanty(content) or self.is_altered(sighting)
+        )
+        return content.digest if is_by_words else shape
 
     def describe(self, sighting: Sighting) -> str:
-        content, shape = sighting
-        if content.flaws and not shape.is_trusted:
-            return f"a page that {min(content.flaws)}"
+        content = sighting.content
+        if flaws := content.flaws - self._flaws:
+            return f"a page that {min(flaws)}"
         if self._is_repeated(content):
             return "one page for several URLs"
         return "a page unlike the site's others"
@@ -178,4 +208,5 @@ class Truth:
 
     def restore(self, shapes: Iterable[Shape]) -> None:
         self._shapes = [*self._shapes, *shapes][:MAX_SHAPES]
+        self._flaws = self._flaws.union(*(each.flaws for each in self._shapes if each.is_trusted))
         self.has_history |= any(each.is_trusted for each in self._shapes)

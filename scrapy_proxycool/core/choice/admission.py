@@ -11,6 +11,7 @@ from ..events import GiveUp, PoolEvent, Reason
 from ..evidence import Evidence
 from ..pace.paces import Paces
 from ..page import Lease, Page, Purpose
+from ..recent import Recent
 from ..records import Breaker, Proxy, Session, Site
 from ..sessions import Sessions
 from ..states import State
@@ -26,6 +27,7 @@ from .wait import Block, Lack, Wait
 # A lease is taken back this long after its request was last seen queued, or after its download's
 # timeout. A lost probe therefore cannot wedge an endpoint.
 GRACE = 3.0
+MAX_KINDS = 1024  # of page, whose rings are kept
 
 _FULL = Wait(Block(Lack.CAPACITY))
 
@@ -49,13 +51,11 @@ class Admission:
         self._spending = spending
         self.sessions = Sessions(random, timers, stir)
         self.trials = TrialBudget(capacity)
-        self.rings: dict[tuple[Kind, str | None], Rings] = {}
+        self.rings: Recent[tuple[Kind, str | None], Rings] = Recent(MAX_KINDS)
 
     def rings_of(self, page: Page, tier: str | None = None) -> Rings:
         rings = self.rings.get(key := (page.kind, tier))
-        if rings is None:
-            rings = self.rings[key] = Rings(page.kind, tier, self._breakers, self._random)
-        return rings
+        return self.rings.keep(key, rings or Rings(page.kind, tier, self._breakers, self._random))
 
     def issue(self, page: Page, now: float, may_probe: bool) -> Lease | Wait | GiveUp:
         result = self._issue(page, now, may_probe)

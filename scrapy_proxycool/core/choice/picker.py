@@ -112,7 +112,9 @@ class Picker:
     def _second_best(self, last_tried: list[str]) -> Proxy | None:
         """Lower the bar a step at a time."""
         self._avoid = set(last_tried)
-        if self._site.has_pages and self._passed_over and (proxy := self._ranked()):
+        # A session does better to try a new exit than to go back to one that it has left.
+        may_return = self._site.has_pages and self._passed_over and not self._session
+        if may_return and (proxy := self._ranked()):
             return proxy
         if proxy := self._trial(Standing.UNTRIED):
             return proxy

@@ -99,7 +99,7 @@ class Tiers:
 
     def served(self, lease: Lease, now: float) -> bool:
         """Returns whether the site has moved."""
-        state, order = self.by_site.get(lease.site), lease.page.policy.tiers
+        state, order = self.by_site.get(lease.site), lease.policy.tiers
         if not (state and lease.tier):
             return False
         if lease.tier == state.current:

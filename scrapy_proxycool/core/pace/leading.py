@@ -11,6 +11,9 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from ..recent import Recent
+
+MAX_BANNED = 64
 LEAD = 1.5  # the leader's requests, over those of the next busiest address
 BEHIND = 0.85  # the others' rate, over a rate that the leader is testing
 MINUTE = 60.0  # windows are tried at its doubles and halves, where most sites set them
@@ -52,7 +55,7 @@ class Lead:
         self.total = self.bans = 0
         self._runner_up = 0
         self._count, self._span = 0, 0.0  # a banned leader's requests, and the time that they took
-        self._banned: dict[str, float] = {}  # former leaders, and since when
+        self._banned: Recent[str, float] = Recent(MAX_BANNED)  # former leaders, and since when
         self._ban = UNKNOWN_BAN
 
     def count(self, usage: Usage) -> None:
@@ -93,7 +96,7 @@ class Lead:
             self._runner_up = ranked[1].count if len(ranked) > 1 else 0
         if not has_led:
             return False
-        self._banned[usage.address] = now
+        self._banned.keep(usage.address, now)
         self.bans += 1
         if not (self.rate or (self._count and kind == self.kind and count > self._count / 2)):
             self._count, self._span, self.kind = count, span, kind

@@ -56,7 +56,7 @@ class LearnedRate:
     @property
     def _patience(self) -> int:
         """Successes, after which the step has doubled."""
-        if self._is_wary and self._limit:
+        if self._is_wary and self._limit and (self.rate or 0) > TEST_RATE * self._limit:
             return WARY
         return PATIENT if self._is_wary or self._limit else EAGER
 
@@ -85,7 +85,9 @@ class LearnedRate:
         if self.rate is None:
             return
         if self._test:
-            if self._test.served * max(self._fall.share, STRAY) > CONVINCING:  # so the limit is real
+            if (
+                self._test.served * max(self._fall.share, STRAY) > CONVINCING
+            ):  # so the limit is real
                 self.rate, self._test, self._top = self.rate / TEST_RATE, None, 0.0
             return
         boldness = (self._clean / self._patience) ** 2
@@ -110,8 +112,8 @@ class LearnedRate:
         if self._test:
             return self._refused_in_test(self._test)
         allowed = 2 * CONVINCING if self._chance else 0 if self._limit else 1
-        is_barren = self.rate is not None and not self._fall.served
-        if self._excess <= allowed or (is_barren and self.rate < DEEPEST_CUT**2 * self._top):
+        is_futile = not self._fall.served and (self.rate or math.inf) < DEEPEST_CUT**2 * self._top
+        if self._excess <= allowed or is_futile:
             return False
         rate = self._before_penalty = self._cut(achieved, now)
         self._begin_round(self._follow_fall(rate), latest_serial, now)
@@ -135,10 +137,10 @@ class LearnedRate:
         is_few = STRAY / 2 < self._fall.share < MOST_CHANCE
         if rate >= self._top or (self._fall.served and not is_few):
             self._fall, self._top = Stretch(), rate
-        elif is_few and self._fall.refused > CONVINCING and rate < TEST_RATE * self._top:
-            if not self._is_wary:
-                self._test = Stretch()
-                return TEST_RATE * rate
+        has_fallen = self._fall.refused > CONVINCING and rate < TEST_RATE * self._top
+        if is_few and has_fallen and not self._is_wary:
+            self._test = Stretch()
+            return TEST_RATE * rate
         return rate
 
     def _refused_in_test(self, test: Stretch) -> bool:

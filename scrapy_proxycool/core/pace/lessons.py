@@ -260,11 +260,9 @@ def _note_throttled(lease: Lease) -> bool:
 
 
 def _is_the_addresses(lease: Lease) -> bool:
-    """Whether it is refused for less than others are served, or again while they are."""
-    site = lease.site
-    gate = site.pace.routes.get(lease.proxy.address)
-    is_left_out = gate is not None and gate.refusals > 1 and site.last_served > gate.first_refusal
-    return is_left_out or _is_weak(lease)
+    """Whether it has not been served since its last refusal, or is refused for less than others."""
+    gate = lease.site.pace.routes.get(lease.proxy.address)
+    return (gate is not None and gate.refusals > 1) or _is_weak(lease)
 
 
 def _is_weak(lease: Lease) -> bool:

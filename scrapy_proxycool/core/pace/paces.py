@@ -85,7 +85,7 @@ class Paces:
 
     def lend(self, lease: Lease, now: float) -> None:
         site, proxy, policy = lease.site, lease.proxy, lease.page.policy
-        lease.pace_cuts, lease.entries = self.cuts, policy.entries
+        lease.pace_cuts = self.cuts
         self.entries.update(policy.entries.values())
         if site.pace.learned or site.is_failing:
             lease.gates += (site.pace.gate,) if self._site_gap(site, policy) else ()
@@ -124,8 +124,10 @@ class Paces:
         lease.gates = ()
         if lease.usage:
             lease.usage.out -= 1
-        if scope := lease.entries.get("route_concurrency"):
-            self._entry_use[scope, lease.proxy.address] -= 1
+        if scope := lease.policy.entries.get("route_concurrency"):
+            self._entry_use[key := (scope, lease.proxy.address)] -= 1
+            if not self._entry_use[key]:
+                del self._entry_use[key]
 
     def route_gate(self, lease: Lease, now: float) -> Gate:
         pace = lease.site.pace

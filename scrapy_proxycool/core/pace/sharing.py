@@ -108,12 +108,13 @@ class Sharing:
             gate.closed_until = max(gate.closed_until, until)
 
     def reopen(self, limit: Limit) -> None:
-        site = self._breakers.site(limit.site or "")
-        if limit.rule is Rule.SESSION_EXCLUSIVE:
+        site = self._breakers.sites.get(limit.site or "")
+        if site and limit.rule is Rule.SESSION_EXCLUSIVE:
             self._sessions.reclaim(site, limit.label)
         elif gate := self._gate(limit):
             gate.closed_until = -math.inf
-        self._stir(site)
+        if site:
+            self._stir(site)
         if proxy := self._breakers.proxies.get(limit.label):  # for the other hosts of an entry
             self._stir(proxy)
 

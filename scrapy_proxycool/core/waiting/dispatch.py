@@ -76,6 +76,7 @@ class Dispatch:
     def ask(self, page: Page, now: float) -> Lease | None:
         site = self.breakers.site(page.site)
         self._join(page, site, now)
+        self.evidence.archive(page)
         if not page.doubts:
             self._poor_probes = 0 if page.suits_a_probe else self._poor_probes + 1
         if not (self.room.lanes and page.lane in self.room.lanes):
@@ -111,20 +112,16 @@ class Dispatch:
         if lane := self.room.enter(page, now):
             self.patience.watch(lane, page, now)
 
-    def _issue(
-        self, page: Page, now: float, may_probe: bool, may_swap: bool = True
-    ) -> Lease | Wait | GiveUp:
-        lease = self.admission.issue(page, now, may_probe)
-        if not isinstance(lease, Lease):
-            return lease
-        self._count(lease, +1)
-        if self.next_expiry is None or lease.expires < self.next_expiry:
-            self.next_expiry = lease.expires
-        may_swap &= bool(lease.probed) and page.purpose is Purpose.WORK
-        if may_swap and (control := self.controls.in_place_of(lease)):
+    def _issue(self, page: Page, now: float, may_probe: bool) -> Lease | Wait | GiveUp:
+        may_swap = page.purpose is Purpose.WORK
+        while isinstance(lease := self.admission.issue(page, now, may_probe), Lease):
+            control = may_swap and lease.probed and self.controls.in_place_of(lease)
+            if not control:
+                self._count(lease, +1)
+                self.next_expiry = min(self.next_expiry or lease.expires, lease.expires)
+                break
             self.admission.take_back(lease, now)
-            self._count(lease, -1)
-            return self._issue(page, now, may_probe, self.send_now(control, now))
+            may_swap = self.send_now(control, now)
         return lease
 
     def _count(self, lease: Lease, change: int) -> None:
