@@ -106,6 +106,15 @@ def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:
     return Verdict.RETRY
 
 
+def is_agreed(held: Doubt) -> bool:
+    """Whether two exits got the same words, of a full page that no other URL has got."""
+    lease, sighting = held.lease, held.lease.sighting
+    if not (sighting and lease.site.truth.is_sound(sighting)):
+        return False
+    others = (each.lease for each in _alike(held, lease.page) if each.lease.exit != lease.exit)
+    return any(e.sighting and e.sighting.content.digest == sighting.content.digest for e in others)
+
+
 def may_be_outage(witnesses: list[Doubt]) -> bool:
     """Whether the site has served pages only since they all came, as after its maintenance."""
     first = min(witnesses, key=lambda each: each.lease.serial).lease

@@ -118,7 +118,7 @@ class Inquiries:
     def _of_answer(self, inquiry: Inquiry, leading: set[Hashable], now: float) -> Verdict | GiveUp:
         doubt, lease = inquiry.doubt, inquiry.doubt.lease
         case = self._evidence.case(lease.site)
-        if inquiry.is_same_page or self._results.is_ordinary(lease):
+        if inquiry.is_same_page or self._results.is_ordinary(lease) or account.is_agreed(doubt):
             return Verdict.DELIVER
         if verdict := self._for_a_better(inquiry) or account.of_answer(doubt, case):
             return verdict
@@ -162,7 +162,8 @@ class Inquiries:
     def _is_worth_a_retry(self, inquiry: Inquiry) -> bool:
         """Whether all has been heard, and an answer that could well be false is still unproven."""
         doubt, lease, page = inquiry.doubt, inquiry.doubt.lease, inquiry.lease.page
-        if len(page.attempts) >= 2 * page.policy.max_attempts or account.obstacle(page):
+        answers = sum(each.is_answer and each.lease.page is page for each in page.doubts)
+        if answers >= page.policy.max_attempts or account.obstacle(page):
             return False
         has_flaws = bool(lease.sighting and lease.site.truth.is_altered(lease.sighting))
         is_sound = lease.sighting and not (doubt.is_suspect or has_flaws)

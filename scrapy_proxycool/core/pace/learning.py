@@ -75,7 +75,7 @@ class LearnedRate:
             self._before_penalty, self._top = None, 0.0
             self.adopt(self.rate * factor, self._cut_serial)
 
-    def accepted(self, achieved: float) -> None:
+    def accepted(self, achieved: float, now: float) -> None:
         for stretch in (self._round, self._test or self._fall, self._chance, self._window):
             if stretch:
                 stretch.served += 1
@@ -85,10 +85,10 @@ class LearnedRate:
         if self.rate is None:
             return
         if self._test:
-            if (
-                self._test.served * max(self._fall.share, STRAY) > CONVINCING
-            ):  # so the limit is real
-                self.rate, self._test, self._top = self.rate / TEST_RATE, None, 0.0
+            is_limit_real = self._test.served * max(self._fall.share, STRAY) > CONVINCING
+            if is_limit_real:
+                self._test, self._top = None, 0.0
+                self._begin_round(self.rate / TEST_RATE, self._cut_serial, now)
             return
         boldness = (self._clean / self._patience) ** 2
         self.rate *= 1 + min(FIRST_STEP * (1 + boldness) * PATIENT / self._patience, LARGEST_STEP)
@@ -103,7 +103,7 @@ class LearnedRate:
         """One address or page is refused, which cuts nothing but is no time to grow bolder."""
         self._clean = 0
 
-    def refused(self, latest_serial: int, achieved: float, now: float) -> bool:
+    def refused(self, latest_serial: int, sending: float, now: float) -> bool:
         """Count a refusal, which may end the round. Returns whether our speed is the reason."""
         for stretch in (self._round, self._test or self._fall, self._chance):
             if stretch:
@@ -115,18 +115,20 @@ class LearnedRate:
         is_futile = not self._fall.served and (self.rate or math.inf) < DEEPEST_CUT**2 * self._top
         if self._excess <= allowed or is_futile:
             return False
-        rate = self._before_penalty = self._cut(achieved, now)
+        rate = self._before_penalty = self._cut(sending, now)
         self._begin_round(self._follow_fall(rate), latest_serial, now)
         return True
 
-    def _cut(self, achieved: float, now: float) -> float:
+    def _cut(self, sending: float, now: float) -> float:
         if self.rate is None:
-            return UNDER * achieved
+            return UNDER * sending
         since, served = self._round.since, self.rate * (1 - self._round.share)
         if since is not None and now > since:
             served = self._round.served / (now - since)
-        if self._round.served > PATIENT / 2:  # the crawl may have been idle for some of it
-            self._limit = min(max(served, TEST_RATE * self._first_rate), self.rate)
+        if self._round.served > PATIENT / 2:
+            if served < TEST_RATE * self._first_rate:  # the crawl was idle or shut out for a time
+                return TEST_RATE * self._first_rate
+            self._limit = min(served, self.rate)
             return UNDER * self._limit
         if self._limit:  # a short round says little beside a long one
             return UNDER * min(self.rate, self._limit)
@@ -160,7 +162,8 @@ class LearnedRate:
         if (rate := self._before_penalty) is None:
             return False
         self._before_penalty, self._test, self._is_wary = None, None, True
-        self._begin_round(UNDER**2 * min(rate, self.rate or rate), latest_serial, now)
+        cut = UNDER**2 if self._limit else DEEPEST_CUT
+        self._begin_round(cut * min(rate, self.rate or rate), latest_serial, now)
         return True
 
     def resume(self, now: float) -> None:

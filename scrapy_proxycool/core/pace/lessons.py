@@ -55,7 +55,7 @@ class Lessons:
                 was_paced = pace.learned.rate
                 # With routes cooling, a low rate does not show that the pace has stopped binding.
                 achieved = math.inf if site.closed_routes else pace.achieved(now)
-                pace.learned.accepted(achieved)
+                pace.learned.accepted(achieved, now)
                 if was_paced and not pace.learned.rate:
                     self._events.append(PaceLearned(key, None))
         gate = site.pace.routes.get(proxy.address) if site.pace.routes else None
@@ -172,8 +172,7 @@ class Lessons:
             learned.told_to_wait(serial, now, wait)
             explained = True
         else:
-            achieved = pace.achieved(now) if before else self._sending(lease, pace, now)
-            explained = learned.refused(serial, achieved, now)
+            explained = learned.refused(serial, _sending(lease, pace), now)
         if learned.rate != before:
             if not learned.rate:
                 pace.recent.clear()
@@ -182,13 +181,6 @@ class Lessons:
                 self._hold_routes(lease, now, is_new=not before)
             self._changed(lease, pace)
         return explained
-
-    def _sending(self, lease: Lease, pace: AccountPace, now: float) -> float:
-        """The rate of the latest requests that were not refused, those still out included."""
-        out = lease.site.in_flight if pace is lease.site.pace else lease.proxy.in_flight
-        median = lease.site.latencies[lease.page.renders].median or 1.0
-        span = max(now - pace.recent[0][0], median) if pace.recent else median
-        return min((len(pace.recent) + out + 1) / span, (out + 1) / median)
 
     def _hold_routes(self, lease: Lease, now: float, *, is_new: bool) -> None:
         pace = lease.site.pace
@@ -246,6 +238,12 @@ class Lessons:
         self._events.append(
             AddressLimit(lease.site.site, rate, pace.crowding.most_at_once, pace.lead.bans)
         )
+
+
+def _sending(lease: Lease, pace: AccountPace) -> float:
+    """The most that is being sent. Too high a first guess is soon cut, but a low one lasts."""
+    out = lease.site.in_flight if pace is lease.site.pace else lease.proxy.in_flight
+    return (out + 1) / (lease.site.latencies[lease.page.renders].median or 1.0)
 
 
 def _note_throttled(lease: Lease) -> bool:
