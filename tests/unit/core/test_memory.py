@@ -7,6 +7,9 @@ from types import FunctionType, ModuleType
 import pytest
 from bench import ADVERT, BANNED, DEAD, NOT_FOUND, RESET, Bench, proxy
 
+from scrapy_proxycool.core import breakers
+from scrapy_proxycool.core.choice import admission
+from scrapy_proxycool.core.events import Reason
 from scrapy_proxycool.core.outcome import SERVED
 from scrapy_proxycool.core.pool import Page
 
@@ -46,3 +49,22 @@ def test_endpoints_that_have_left_the_list_keep_no_page(failure):
         bench.pool.update([], [passing.label], bench.now)
         bench.wait(600)
     assert pages_kept_by(bench.pool) <= 20
+
+
+def test_page_ends_though_its_site_was_forgotten_between_two_attempts(monkeypatch):
+    monkeypatch.setattr(breakers, "MAX_SITES", 5)
+    bench = Bench(10).warm()
+    bench.attempt(RESET, page=(page := bench.page()))
+    bench.wait(1)
+    for number in range(12):
+        bench.attempt(page=bench.page(f"s{number}.test"))
+    bench.crawl(2)
+    assert bench.crawl(bench.spoil([page], RESET))[0].reason is Reason.ATTEMPTS
+    assert len(page.attempts) == bench.policy.max_attempts
+
+
+def test_pages_are_served_when_their_kinds_are_too_many_to_keep(monkeypatch):
+    monkeypatch.setattr(admission, "MAX_KINDS", 2)
+    tags = [f"tag{number}" for number in range(6)]
+    bench = Bench([proxy(number, tag) for number, tag in enumerate(tags)])
+    assert bench.serves([bench.page(tags=[tag]) for tag in tags * 5], 12)

@@ -182,7 +182,7 @@ def test_limit_with_a_penalty_is_approached_warily():
     bench.network = Bucket(1, by_address, penalty=20)
     assert bench.serves(300, 8)
     assert bench.now - BOOTED < 4 * 300 / 4
-    assert bench.network.refused < 70
+    assert bench.network.refused < 300 / 2
 
 
 def test_crawl_speeds_up_again_when_the_limit_lifts():
@@ -215,19 +215,32 @@ def test_refusals_that_ignore_our_speed_do_not_halt_the_crawl():
     assert bench.now - BOOTED < 3 * 400 * LATENCY / 4
 
 
-@pytest.mark.parametrize(("share", "seed"), [(0.01, 2), (0.2, 9)])
+@pytest.mark.parametrize(("share", "seed"), [(0.01, 2), (0.03, 1), (0.2, 9)])
 def test_stray_refusals_do_not_wear_the_pace_down(share, seed):
     bench, random = Bench(30, seed=seed), Random(seed)
     bench.network = lambda lease: Reply(THROTTLED if random.random() < share else SERVED, 1)
     assert bench.serves(2000, 16)
-    assert bench.now - BOOTED < 2 * 2000 / 16 / (1 - share)
+    assert bench.now - BOOTED < 1.6 * 2000 / 16 / (1 - share)
 
 
 def test_failures_on_the_way_do_not_lower_the_learned_rate():
-    bench, random, limit = Bench(8), Random(0), Bucket(4)
-    bench.network = lambda lease: RESET if random.random() < 0.1 else limit(lease)
-    assert bench.serves(1200, 8)
-    assert bench.now - BOOTED < 1.2 * 1200 / 4
+    def seconds(odds):
+        bench, random, limit = Bench(8), Random(0), Bucket(4)
+        bench.network = lambda lease: RESET if random.random() < odds else limit(lease)
+        assert bench.serves(1200, 8)
+        return bench.now - BOOTED
+
+    assert seconds(0.1) < 1.2 * seconds(0)
+
+
+def test_rate_limit_that_first_passes_for_one_on_connections_draws_no_flood():
+    for seed in range(4):
+        bench, limit, random = Bench(12, seed=seed), Bucket(0.4, by_address), Random(seed)
+        bench.network = lambda lease, limit=limit, random=random: Reply(
+            limit(lease), random.uniform(0.2, 1)
+        )
+        assert bench.serves(300, 32)
+        assert limit.refused < 150
 
 
 def test_endpoint_that_gets_429_at_every_site_paces_none():

@@ -17,6 +17,7 @@ from bench import (
     Bench,
     Reply,
     proxy,
+    redirect_to,
 )
 
 from scrapy_proxycool.core.choice.tiers import PAGES_PER_TEST, TESTS_PER_ROUND
@@ -312,3 +313,12 @@ def test_free_lease_is_not_swapped_for_a_priced_one_beyond_the_cap():
     bench.report(bench.send(via=A))
     bench.pool.disable(free.endpoint.label, "a test")
     assert (bench.depart(free), bench.site().in_flight) == (None, 0)
+
+
+def test_test_of_a_tier_may_be_redirected_to_a_site_without_tiers():
+    bench = Bench([proxy(0, "cheap"), proxy(1, "dear")])
+    page = bench.page(policy={"tiers": ("cheap", "dear")})
+    bench.cool_from_elsewhere(A, SITE)
+    bench.report(bench.send(page), redirect_to(url := f"http://{OTHER}/moved"))
+    page.site, page.url, page.policy = OTHER, url, bench.policy
+    assert bench.serves([page])

@@ -151,6 +151,12 @@ def test_without_learn_pace_refusals_teach_nothing(limit):
     assert not lessons(bench)
 
 
+def test_weak_addresses_do_not_set_the_pace_for_the_others():
+    bench, weak, usual = Bench(8), Guard(bucket(2, 0.1), THROTTLED), Guard(bucket(2, 1), THROTTLED)
+    bench.network = lambda lease: (weak if lease.endpoint.label in (A, B) else usual)(lease)
+    assert seconds_for(bench, 800) < 1.5 * 800 / 6.2
+
+
 # Headers
 
 
@@ -192,7 +198,7 @@ def test_ports_that_nobody_says_are_one_exit_keep_most_of_the_speed():
         return len(bench.ends)
 
     few, many = (sum(pages_served(count, seed) for seed in range(5)) for count in (1, 16))
-    assert many > 0.6 * few
+    assert many > 2 / 3 * few
 
 
 def test_endpoints_with_one_exit_fail_alone():

@@ -1,0 +1,160 @@
+"""False answers that one witness, or the site's budget, would let through."""
+
+from dataclasses import replace
+
+import pytest
+from bench import (
+    ADVERT,
+    LOGIN_URL,
+    NOT_FOUND,
+    OTHER,
+    SITE,
+    THROTTLED,
+    TO_LOGIN,
+    A,
+    B,
+    Bench,
+    C,
+    body_of,
+    foreign_page,
+    redirect_to,
+    web_page,
+)
+
+from scrapy_proxycool.core.content import Look
+from scrapy_proxycool.core.outcome import SERVED
+
+WALL = foreign_page("blocked")
+SCRIPT = frozenset({"loads a script from ads.test"})
+MOVED_URL = f"http://{SITE}/moved"
+
+
+def warm():
+    bench = Bench(30)
+    bench.crawl(40)
+    return bench
+
+
+def spend_budget(bench):
+    odd = [foreign_page("no results"), foreign_page("contact us"), *[NOT_FOUND] * 4]
+    for answer in odd:
+        bench.crawl(bench.spoil([bench.page()], answer))
+    return bench
+
+
+def alert(bench):
+    """Have an answer prove false, at another site."""
+    bench.network = lambda lease: SERVED
+    bench.crawl(bench.pages(4, OTHER))
+    turn_first_route(bench, page := bench.page(OTHER), lambda lease: ADVERT)
+    assert bench.serves([page])
+    return bench
+
+
+def turn_first_route(bench, page, lie, truth=lambda lease: SERVED):
+    """The proxy that first carries the page lies from then on."""
+    url, liars = page.url, []
+
+    def network(lease):
+        if lease.url == url and not liars:
+            liars.append(lease.endpoint)
+        return (lease.endpoint in liars and lie(lease)) or truth(lease)
+
+    bench.network = network
+
+
+@pytest.mark.parametrize("look", [Look.THIN, Look.RICH])
+def test_soft_ban_in_a_large_frame_is_not_taken_for_a_short_page(look):
+    bench = warm()
+    ban = web_page("slow down", size=190 if look is Look.RICH else 130, look=look)
+    ban = ban._replace(content=replace(ban.content, markup=ban.content.markup | {7}))
+    turn_first_route(bench, page := bench.page(), lambda lease: ban)
+    assert bench.serves([page])
+
+
+def test_soft_ban_does_not_damn_a_site_whose_own_pages_load_scripts():
+    def truth(url):
+        return body_of(url, look=Look.PLAIN, flaws=SCRIPT)
+
+    bench, ban = Bench(8), web_page("slow down", size=120, look=Look.THIN, flaws=SCRIPT)
+    pages = bench.pages(60)
+    turn_first_route(bench, pages[0], lambda lease: ban, lambda lease: truth(lease.url))
+    assert bench.wrong(pages, 4, truth) == []
+    assert (None, SITE) not in bench.cooled
+
+
+def test_wall_is_not_believed_as_a_first_page_that_has_moved():
+    bench = Bench(30)
+    url = (page := bench.page()).url
+    moves = {url: redirect_to(MOVED_URL)}
+    turn_first_route(bench, page, lambda lease: WALL, lambda lease: moves.get(lease.url, SERVED))
+    assert bench.crawl([page]) == [body_of(MOVED_URL)]
+
+
+@pytest.mark.parametrize("hops", [1, 2])
+def test_redirect_to_a_wall_is_checked_even_with_the_budget_spent(hops):
+    bench = spend_budget(warm())
+    url = (page := bench.page()).url
+    last = MOVED_URL if hops == 2 else url
+    answers, liars = {url: redirect_to(MOVED_URL), last: SERVED, LOGIN_URL: WALL}, []
+
+    def network(lease):
+        if lease.url == last and not liars:
+            liars.append(lease.endpoint)
+        is_lie = lease.endpoint in liars and lease.url != LOGIN_URL
+        return TO_LOGIN if is_lie else answers.get(lease.url, SERVED)
+
+    bench.network = network
+    assert bench.crawl([page]) == [body_of(last)]
+
+
+def test_budget_does_not_bind_once_an_answer_has_proved_false_at_any_site():
+    bench = alert(spend_budget(warm()))
+    turn_first_route(bench, page := bench.page(), lambda lease: NOT_FOUND)
+    assert bench.serves([page])
+
+
+def test_flawed_page_gives_way_to_a_true_one_in_a_new_template():
+    bench = warm()
+    url = (page := bench.page()).url
+
+    def answer(lease, **fields):
+        return body_of(lease.url, "rare" if lease.url == url else "item", **fields)
+
+    turn_first_route(bench, page, lambda lease: answer(lease, flaws=SCRIPT), answer)
+    assert bench.crawl([page]) == [body_of(url, "rare")]
+
+
+@pytest.mark.parametrize("seconds", [0.25, 0.35, 0.45])
+def test_maintenance_page_is_not_vouched_for_by_pages_that_come_after_it(seconds):
+    bench = warm()
+    bench.outage(seconds, foreign_page("back soon"))
+    assert bench.serves(1)
+
+
+def test_page_whose_copies_are_all_turned_away_is_asked_for_again():
+    bench = alert(warm())
+    answers = [foreign_page("buy this"), *[THROTTLED] * 11]
+    url = (page := bench.page()).url
+    bench.network = lambda lease: answers.pop(0) if lease.url == url and answers else SERVED
+    assert bench.serves([page])
+
+
+@pytest.mark.parametrize("is_alert", [False, True])
+def test_odd_page_of_a_session_is_repeated_only_where_answers_have_proved_false(is_alert):
+    bench = alert(warm()) if is_alert else warm()
+    answers = [WALL]
+    url = (page := bench.page(session="ann")).url
+    bench.network = lambda lease: answers.pop() if lease.url == url and answers else SERVED
+    assert bench.crawl([page]) == [body_of(url) if is_alert else WALL]
+
+
+def test_missing_page_ends_though_too_few_exits_are_left_to_vouch_for_it():
+    bench = Bench(3)
+    for _ in range(2):
+        bench.attempt(via=A)
+    bench.attempt(NOT_FOUND, via=B)
+    bench.wait(1)
+    for label in (A, C):
+        bench.pool.disable(label, "by a test")
+    assert bench.crawl(bench.spoil([bench.page()], NOT_FOUND)) == [NOT_FOUND]
