@@ -204,7 +204,12 @@ class Evidence:
         if PAGE not in _suspects(doubt) or page.purpose is Purpose.CONTROL:
             return True
         is_clean_test = lease.is_test and not page.standing_doubts
-        is_outage = lease.site.is_failing and doubt.outcome.sign is not Sign.OVERDUE
+        # An outage explains only its own kinds of failure, or a bad page could hide among bans.
+        is_outage = (
+            lease.site.is_failing
+            and doubt.outcome.sign is not Sign.OVERDUE
+            and any(each.kind == doubt.kind for each in self.case(lease.site).run)
+        )
         return (is_clean_test or is_outage) and self.is_damning(doubt)
 
     def _join_runs(self, doubt: Doubt, *, is_late: bool) -> None:

@@ -13,6 +13,7 @@ from .outcome import Sign
 from .page import Doubt, Lease, Page, Purpose
 from .records import Site
 from .results import Results
+from .states import State
 from .waiting.dispatch import Dispatch
 
 SPARE_COPIES = 8  # for those that fail on the way
@@ -176,7 +177,8 @@ class Inquiries:
         if (rival := account.rival_of(doubt, case)) is None:
             witnesses = account.witnesses_of(doubt)
             is_seconded = len(witnesses) > 1 and any(e.kind == doubt.kind for e in witnesses)
-            return self._controls.is_alert and inquiry.copies > 0 and not is_seconded
+            is_alone = not is_seconded and account.witnesses_needed(doubt, page, case) > 1
+            return is_alone and self._controls.is_alert
         # On healthy proxies it is more likely a link that works once, and has now expired.
         is_moved = not (rival.lease.sighting or lease.site.truth.has_history)
         return self._controls.is_alert or has_flaws or is_moved
@@ -335,6 +337,8 @@ class Inquiries:
 
     def _send_copies(self, inquiry: Inquiry, missing: int, now: float) -> None:
         doubt = inquiry.doubt
+        if self._controls.is_alert and doubt.lease.site.state is not State.ELIGIBLE:
+            return  # the page itself will wait for the site, and be asked for again
         need = Need.of_witness(doubt, self._evidence.case(doubt.lease.site))
         if doubt.lease is not inquiry.lease and need is Need.NEWS and not inquiry.copies:
             need, missing = (
