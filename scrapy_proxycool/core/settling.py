@@ -98,11 +98,7 @@ class Settling:
             return now
         if (due := self._due_at(doubt)) > now:
             return due
-        need = Need.of_control(doubt, case)
-        is_one_out = any(name == site.site for name, _ in self._out)
-        if need is Need.TROUBLE and not case.is_full(proxy) and site.demand and is_one_out:
-            return now + QUEUED  # one at a time, since the first may show an outage
-        if self._seek_control(doubt, inquiry, need, now):
+        if self._seek_control(doubt, inquiry, Need.of_control(doubt, case), now):
             return math.inf
         self._settle_without_control(doubt, now)
         return now

@@ -40,7 +40,7 @@ class LearnedRate:
         self._cut_serial = 0
         self._round, self._first_rate = Stretch(), 0.0  # since the last cut, and what that left
         self._excess = 0.0  # refusals beyond those that chance explains
-        self._clean = 0  # successes since the last refusal, of any address
+        self._clean = 0  # successes since the last refusal
         self._limit: float | None = None  # the rate served in the latest long round
         self._is_wary = False  # going over the limit draws a penalty
         self._fall, self._top = Stretch(), 0.0  # since the pace was last at its height
@@ -98,10 +98,6 @@ class LearnedRate:
     def missed(self) -> None:
         """A turn came to nothing for some other reason, which must not lower the rate."""
         self._round.served += 1
-
-    def excused(self) -> None:
-        """One address or page is refused, which cuts nothing but is no time to grow bolder."""
-        self._clean = 0
 
     def refused(self, latest_serial: int, sending: float, now: float) -> bool:
         """Count a refusal, which may end the round. Returns whether our speed is the reason."""

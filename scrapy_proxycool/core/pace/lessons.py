@@ -130,7 +130,6 @@ class Lessons:
             return False
         # A second refusal of the page says nothing new of the rate, nor does one of a weak address.
         if learned.rate and (is_again or _is_the_addresses(lease)):
-            learned.excused()
             return learned.explains(lease.serial) or _is_slowed(lease)
         return self._slow_down(doubt, site.pace, now) or _is_slowed(lease)
 
@@ -209,13 +208,6 @@ class Lessons:
             self.banned(doubt, now)  # at this pace its run would take too long to come
         if not (doubt.outcome.sign is Sign.THROTTLED or doubt.kind in pace.crowding.kinds):
             self._is_one_too_many(lease)
-
-    def stood(self, doubt: Doubt, *, is_usual: bool) -> None:
-        """A page is refused at any speed. `is_usual`: most such refusals have been their pages'."""
-        pace = doubt.lease.site.pace
-        if is_usual and pace.crowding.forget(doubt.kind) and pace.rate:
-            pace.learned = None
-            self._changed(doubt.lease, pace)
 
     def banned(self, doubt: Doubt, now: float) -> None:
         """Its route or its endpoint has cooled."""

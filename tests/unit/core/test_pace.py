@@ -307,3 +307,10 @@ def test_absurd_reset_is_capped():
     bench.attempt(Reply(quota=Quota(0, 10**9)))
     bench.crawl(1)
     assert gaps(bench.sent) == pytest.approx([40 + LATENCY])
+
+
+def test_spell_in_which_a_gateway_gets_only_429_leaves_the_pace_of_use():
+    bench = Bench([gateway()]).warm()
+    bench.outage(120, THROTTLED)
+    assert bench.serves(300, 8)
+    assert bench.now - BOOTED < 120 + 2 * 120
