@@ -6,6 +6,7 @@ Everything here is derived from the page's doubts and its site's tallies, and ch
 from __future__ import annotations
 
 import math
+from collections import Counter
 
 from .content import Look
 from .events import GiveUp, Reason, Verdict
@@ -146,8 +147,11 @@ def of_failure(page: Page, case: Case, now: float) -> Verdict | GiveUp:
     """WITHHOLD while it has failed often enough, but its routes have yet to be shown sound."""
     if why := obstacle(page):
         return why
-    if any(e.is_open and e.lease.elapsed > OTHER_EXITS_WAIT for e in page.standing_doubts):
-        return Verdict.WITHHOLD  # a control costs far less than another such attempt
+    # After a long attempt or very many, it is cheaper to settle each doubt than to try again.
+    is_dear = len(page.doubts) > 2 * page.policy.max_attempts
+    waiting = (each for each in page.standing_doubts if each.is_open)
+    if any(is_dear or each.lease.elapsed > OTHER_EXITS_WAIT for each in waiting):
+        return Verdict.WITHHOLD
     if _weight(page, case) < 1 or awaits_exits_until(page) > now:
         return Verdict.RETRY
     if any(each.is_open for each in page.standing_doubts):
@@ -192,6 +196,13 @@ def awaits_exits_until(page: Page) -> float:
 def has_heard_enough(page: Page, case: Case) -> bool:
     """Whether only another exit could still change its fate."""
     return _weight(page, case) >= 1
+
+
+def exits_heard(page: Page) -> frozenset[str]:
+    """Those that have given their word on the page, or have failed it again and again for free."""
+    failures = Counter(each.lease.proxy.address for each in page.doubts)
+    spent = (address for address, count in failures.items() if count > page.policy.max_attempts)
+    return frozenset((*spent, *(each.lease.proxy.address for each in page.standing_doubts)))
 
 
 def not_before(doubt: Doubt, case: Case) -> float:

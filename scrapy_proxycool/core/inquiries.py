@@ -112,7 +112,7 @@ class Inquiries:
             inquiry.until = until
             return Verdict.WITHHOLD
         elif verdict is Verdict.RETRY and account.has_heard_enough(page, case):
-            page.barred = frozenset(each.lease.proxy.address for each in page.doubts)
+            page.barred = account.exits_heard(page)
             page.barred_until = account.awaits_exits_until(page)
         return verdict
 

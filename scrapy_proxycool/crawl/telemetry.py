@@ -60,7 +60,10 @@ class Telemetry:
     ) -> None:
         """`status` is the response's, or 0 without one."""
         size, is_work = lease.size, lease.page.purpose is Purpose.WORK
-        self.count("attempts" if is_work else "controls")
+        if is_work:
+            self.count("attempts")
+        else:
+            self.count("controls")
         if lease.is_probe:
             self.count("probes")
         self._count_by_tier("bytes", size, lease.tier)

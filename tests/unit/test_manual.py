@@ -56,7 +56,8 @@ def test_fields_of_provenance_and_site_status():
 
 def test_stats():
     stats = reference("Stats")
-    counted = re.findall(r'(?:\.count\(\s*f?"|set_value\(\s*f"proxycool/)(\w+)', "".join(SOURCES))
+    calls = r'(?:\._?count(?:_by_tier)?\(\s*f?"|set_value\(\s*f"proxycool/)(\w+)'
+    counted = re.findall(calls, "".join(SOURCES))
     assert {name.partition("/")[0] for name in stats} == set(counted)
     assert set(re.findall(r"`(\w+)", stats["gave_up/<reason>"])) == {each.value for each in Reason}
 
