@@ -18,8 +18,8 @@ from .policy import Policy
 FALSE_LOSS = 1e-4  # of the pages that are given up, the share that may have been merely unlucky
 MOST_WITNESSES = 30
 USUAL_ATTEMPTS = Policy().max_attempts
-# For the first answer of its kind: a page that looks like a wall, and a status or a redirect.
-SUSPECT_WITNESSES, STATUS_WITNESSES = 4, 2
+# For the first answer of its kind: a short page that several URLs got, an odd one, and a status.
+WALL_WITNESSES, SUSPECT_WITNESSES, STATUS_WITNESSES = 6, 4, 2
 FIRST_WITNESSES = {Look.RICH: 1, Look.PLAIN: 6, Look.THIN: 9}  # through proxies that are unknown
 MANY_EXITS = 20  # that must refuse a page or give a poor one, while most of the list may be banned
 OTHER_EXITS_WAIT = 60.0  # seconds, for those that are cooling
@@ -59,7 +59,8 @@ def _to_rule_out_chance(tally: Tally, pages: float) -> int:
 def first_witnesses(doubt: Doubt) -> int:
     """For the first answer of its kind."""
     lease = doubt.lease
-    is_unknown = not (lease.site.has_pages or lease.proxy.has_served)
+    is_honest = lease.proxy.has_served or lease.proxy.agreed_at not in ("", lease.site.site)
+    is_unknown = not (lease.site.has_pages or is_honest)
     if lease.sighting is None:
         return STATUS_WITNESSES + is_unknown
     look = lease.sighting.content.look
@@ -71,7 +72,10 @@ def first_witnesses(doubt: Doubt) -> int:
     has_history = lease.site.has_pages or lease.site.truth.has_history
     is_suspect = doubt.is_suspect if has_history else look is Look.THIN
     if is_suspect:
-        return SUSPECT_WITNESSES
+        # Once a wall has stood its like pass easily, so chance must seldom bring that about.
+        return (
+            WALL_WITNESSES if lease.site.truth.is_wall_like(lease.sighting) else SUSPECT_WITNESSES
+        )
     is_odd = lease.sighting.shape.is_slight or lease.site.truth.is_altered(lease.sighting)
     return STATUS_WITNESSES if is_odd else 1
 

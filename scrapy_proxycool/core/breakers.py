@@ -212,6 +212,13 @@ class Breakers:
             site.heard += 1
         elif outcome.sign in (*SILENT, Sign.UNREACHABLE):
             site.heard -= proxy.has_served
+        if (
+            outcome.is_refusal
+            and (route := lease.route)
+            and route.level
+            and lease.is_current(route)
+        ):
+            route.window = min(route.window, 1)  # it was banned lately, and may be again
         for breaker in lease.probed:
             breaker.failed_on_control = lease.page.purpose is Purpose.CONTROL
         if not (proxy.has_failed or proxy.is_credible):

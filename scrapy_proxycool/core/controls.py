@@ -25,9 +25,11 @@ class Need(Enum):
     @classmethod
     def of_witness(cls, doubt: Doubt, case: Case) -> Need:
         tally = case.tally(doubt.kind)
-        if tally.overturned:
+        sighting = doubt.lease.sighting
+        is_wall_like = sighting and doubt.lease.site.truth.is_wall_like(sighting)
+        if tally.overturned or (is_wall_like and not tally.stood):
             return cls.TROUBLE
-        is_likely_true = tally.stood or (doubt.lease.sighting and not doubt.is_suspect)
+        is_likely_true = tally.stood or (sighting and not doubt.is_suspect)
         return cls.ROUTINE if is_likely_true else cls.NEWS
 
     @classmethod

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from . import account
 from .content import Look
@@ -24,7 +24,7 @@ class Inquiry:
     lease: Lease  # whose result is withheld
     doubt: Doubt  # about that, or about the redirect that led to it
     copies: int = 0
-    copies_out: int = 0
+    copies_out: list[Page] = field(default_factory=list)
     has_better: bool = False  # a copy got an answer that is likelier to be true
     is_same_page: bool = False  # a copy got the same page in a trusted shape, or a worse one
     was_controlled: bool = False  # and the control showed nothing
@@ -296,6 +296,8 @@ class Inquiries:
     def _close(self, inquiry: Inquiry, verdict: Verdict | GiveUp, now: float) -> Verdict | GiveUp:
         doubt, lease, page = inquiry.doubt, inquiry.lease, inquiry.lease.page
         self._unfile(inquiry)
+        for copy in [each for each in inquiry.copies_out if self._dispatch.withdraw(each, now)]:
+            self.copy_ended(copy, None, None)  # it had yet to leave, and is needed no more
         if verdict is Verdict.DELIVER:
             self._results.accept(lease, now)
             return verdict
@@ -338,27 +340,32 @@ class Inquiries:
             )  # the page at its end may have used it all
         while (
             doubt.lease.replica
-            and inquiry.copies_out < missing
+            and len(inquiry.copies_out) < missing
             and inquiry.copies < missing + SPARE_COPIES
             and self._controls.can_afford(doubt.lease.site, need)
         ):
             self._controls.spend(doubt.lease.site)
-            inquiry.copies, inquiry.copies_out = inquiry.copies + 1, inquiry.copies_out + 1
             self._subjects[copy := self._controls.copy(doubt.lease, Purpose.WITNESS)] = inquiry
+            inquiry.copies += 1
+            inquiry.copies_out.append(copy)
             self._dispatch.queue(copy, now)
 
     def copy_ended(self, copy: Page, lease: Lease | None, doubt: Doubt | None) -> None:
         """Without a lease it was never sent. Without a doubt it got an ordinary page."""
         inquiry = self._subjects.pop(copy)
-        inquiry.copies_out -= 1
+        inquiry.copies_out.remove(copy)
         if lease and (doubt is None or doubt.is_answer):
             self._hear_copy(inquiry, lease, doubt)
 
     def _hear_copy(self, inquiry: Inquiry, copy: Lease, doubt: Doubt | None) -> None:
         held, page = inquiry.doubt.lease, inquiry.lease.page
         mine, other = held.sighting, copy.sighting
-        # Even an unfamiliar page beats a status or a redirect, unless it is known to be false.
-        if doubt and (mine or not other or self._evidence.is_damning(doubt)):
+        if mine and other and mine.content.digest == other.content.digest:
+            for each in (held, copy) if held.site.truth.is_sound(mine) else ():
+                each.proxy.agreed_at = each.proxy.agreed_at or held.site.site
+        # Even an unfamiliar page beats a status, a redirect or a likely wall.
+        is_better = other and (not mine or held.site.truth.is_outdone(mine, other))
+        if doubt and (not is_better or self._evidence.is_damning(doubt)):
             if self.by_site.get(held.site, {}).get(page) is inquiry:
                 page.doubts.append(doubt)  # a witness
             else:
@@ -367,5 +374,6 @@ class Inquiries:
             inquiry.is_same_page = True
         elif not (page.substitute and inquiry.has_better):
             inquiry.has_better, page.substitute = True, None if doubt else copy
+            self._controls.refill(held.site)
             # A retry may take the way that did better.
             page.tried[:] = (each for each in page.tried if each != copy.proxy.address)

@@ -78,6 +78,7 @@ class Proxy(Breaker):
 
     __slots__ = (
         "address",
+        "agreed_at",
         "answered",
         "answered_at",
         "elsewhere_at",
@@ -103,6 +104,7 @@ class Proxy(Breaker):
         self.listed = True
         self.proven = False  # has brought an answer from some site, in any run
         self.last_served = 0  # the latest attempt of this run that brought a page
+        self.agreed_at = ""  # a site where it got the same page as another exit, kept by inquiries
         self.has_failed = False
         self.answered = 0  # the latest attempt of this run that brought an answer
         self.answered_at = self.elsewhere_at = -math.inf

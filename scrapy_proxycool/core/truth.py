@@ -136,6 +136,17 @@ class Truth:
         """Whether it could be a wall, however many exits get it."""
         return sighting.content.look is not Look.RICH and self.is_poor(sighting)
 
+    def is_outdone(self, sighting: Sighting, other: Sighting) -> bool:
+        """Whether it is like a wall, and the other answer to its URL has more to say."""
+        is_fuller = other.content.size > sighting.content.size and not self._is_repeated(
+            other.content
+        )
+        return is_fuller and self.is_wall_like(sighting)
+
+    def is_wall_like(self, sighting: Sighting) -> bool:
+        """Whether it is a short page that several URLs got."""
+        return self.is_weak(sighting) and self._is_repeated(sighting.content)
+
     def is_poor(self, sighting: Sighting) -> bool:
         """Whether it has nothing of its own to say: other URLs got its words, or it has few."""
         return self._is_repeated(sighting.content) or self._is_scanty(sighting.content)

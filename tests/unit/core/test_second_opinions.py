@@ -1,10 +1,12 @@
 """False answers that one witness, or the site's budget, would let through."""
 
 from dataclasses import replace
+from random import Random
 
 import pytest
 from bench import (
     ADVERT,
+    HANG,
     LOGIN_URL,
     NOT_FOUND,
     OTHER,
@@ -15,8 +17,10 @@ from bench import (
     B,
     Bench,
     C,
+    Reply,
     body_of,
     foreign_page,
+    gateway,
     redirect_to,
     web_page,
 )
@@ -158,3 +162,29 @@ def test_missing_page_ends_though_too_few_exits_are_left_to_vouch_for_it():
     for label in (A, C):
         bench.pool.disable(label, "by a test")
     assert bench.crawl(bench.spoil([bench.page()], NOT_FOUND)) == [NOT_FOUND]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_wall_by_chance_does_not_stand_at_a_site_of_many_templates(seed):
+    def truth(url):
+        template = f"template {int(url.rpartition('/')[2]) % 12}"
+        return body_of(url, template, frame=template, look=Look.PLAIN)
+
+    bench, random = Bench([gateway()], seed=seed), Random(seed)
+    bench.network = lambda lease: (
+        Reply(WALL, 0.03)
+        if random.random() < 0.3
+        else Reply(truth(lease.url), random.uniform(0.05, 0.2))
+    )
+    assert bench.wrong(60, 16, truth) == []
+
+
+def test_broad_crawl_checks_few_first_pages_while_trials_hang():
+    bench = Bench(12)
+    hung = bench.labels[6:]
+    bench.network = lambda lease: (
+        HANG if lease.endpoint.label in hung else body_of(lease.url, look=Look.PLAIN)
+    )
+    pages = [bench.page(f"s{number}.test") for number in range(100)]
+    assert bench.wrong(pages, 100, lambda url: body_of(url, look=Look.PLAIN)) == []
+    assert len(bench.own()) < 100

@@ -46,11 +46,11 @@ def number_of(url):
     return int(url.rpartition("/")[2])
 
 
-def assert_is_taken_as_it_comes(bench, truth, concurrency):
+def assert_is_taken_as_it_comes(bench, truth, concurrency, own=HANDFUL + 2):
     bench.network = lambda lease: truth(lease.url)
     assert bench.wrong(100, concurrency, truth) == []
     assert (bench.cooled, bench.false_pages) == ([], [])
-    assert len(bench.sent) <= 100 + HANDFUL + 2
+    assert len(bench.sent) <= 100 + own
 
 
 # False pages
@@ -192,7 +192,10 @@ def test_api_with_few_answers_stays_cheap(share, concurrency):
 def test_run_of_searches_without_results_is_delivered(concurrency):
     nothing = web_page("no results", "notice", size=40, look=Look.THIN)
     assert_is_taken_as_it_comes(
-        Bench(4), lambda url: nothing if 20 <= number_of(url) < 80 else body_of(url), concurrency
+        Bench(4),
+        lambda url: nothing if 20 <= number_of(url) < 80 else body_of(url),
+        concurrency,
+        12,
     )
 
 
