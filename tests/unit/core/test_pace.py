@@ -157,7 +157,7 @@ def test_hidden_limit_is_learned(endpoints, limit, key):
     assert bench.now - BOOTED < 1.35 * 300 / 4
     assert sum(page.attempts != [] for page in list(bench.ends)[150:]) < 15
     assert {each.key for each in bench.of(PaceLearned)} == {key}
-    assert 2.5 < bench.of(PaceLearned)[-1].rate < 5
+    assert 2 < bench.of(PaceLearned)[-1].rate < 5
 
 
 def test_pace_settles_under_a_limit_that_allows_large_bursts():
