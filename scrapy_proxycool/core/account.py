@@ -114,7 +114,7 @@ def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:
 def is_agreed(held: Doubt) -> bool:
     """Whether two exits got the same words, of a full page that no other URL has got."""
     lease, sighting = held.lease, held.lease.sighting
-    if not (sighting and lease.site.truth.has_history and lease.site.truth.is_sound(sighting)):
+    if not (sighting and lease.site.truth.has_history and lease.site.truth.has_own_words(sighting)):
         return False
     others = (each.lease for each in _alike(held, lease.page) if each.lease.exit != lease.exit)
     return any(e.sighting and e.sighting.content.digest == sighting.content.digest for e in others)

@@ -32,6 +32,8 @@ class Shape:
     flaws: frozenset[str]
     credit: int = 0  # its pages that were accepted, less twice those that the spider reported
     is_slight: bool = False  # far shorter than the site's other pages, and so mostly its frame
+    digest: int = 0  # of its first page
+    is_varied: bool = False  # another has had other words
 
     @property
     def is_trusted(self) -> bool:
@@ -87,8 +89,9 @@ class Truth:
         is_slight = (
             2 * content.size < self._usual_size or content.look is Look.THIN < self._best_look
         )
-        own = Shape(markup, content.size, content.flaws, is_slight=is_slight)
+        own = Shape(markup, content.size, content.flaws, is_slight=is_slight, digest=content.digest)
         shape = next((each for each in self._shapes if each.fits(own)), own)
+        shape.is_varied |= shape.digest != content.digest
         if not self._shapes or self._shapes[0] is not shape:
             others = (each for each in self._shapes if each is not shape)
             self._shapes = [shape, *others][:MAX_SHAPES]
@@ -127,6 +130,12 @@ class Truth:
         # With no true page to end it, a wrong verdict on a site's only shape would last for ever.
         is_full = content.look is Look.RICH or (content.look is Look.PLAIN and not self.has_history)
         return is_full and not (self.is_altered(sighting) or self.is_poor(sighting))
+
+    def has_own_words(self, sighting: Sighting) -> bool:
+        """Whether it is a full page whose words go with its URL, as far as can be seen."""
+        is_plain = sighting.content.look is Look.PLAIN and sighting.shape.is_varied
+        is_whole = not (self.is_altered(sighting) or self.is_poor(sighting))
+        return self.is_sound(sighting) or (is_plain and is_whole)
 
     def is_altered(self, sighting: Sighting) -> bool:
         """Whether it has a flaw that the site's true pages have not had."""

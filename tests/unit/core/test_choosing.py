@@ -242,7 +242,7 @@ def test_failed_trials_waste_a_bounded_share_of_the_time(seconds, cost):
     bench = Bench(500).warm(labels=[A, B])
     bench.network = lambda lease: SERVED if lease.endpoint.label in (A, B) else Reply(DEAD, seconds)
     assert bench.serves(100, 1)
-    allowed = (trials.MAX_BALANCE + 100 * trials.WASTE_SHARE) / cost
+    allowed = (trials.MAX_BALANCE + 100 * trials.SEEKING_SHARE) / cost
     assert len(bench.sent) - 100 == pytest.approx(allowed, abs=2)
 
 

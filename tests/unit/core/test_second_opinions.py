@@ -188,3 +188,14 @@ def test_broad_crawl_checks_few_first_pages_while_trials_hang():
     pages = [bench.page(f"s{number}.test") for number in range(100)]
     assert bench.wrong(pages, 100, lambda url: body_of(url, look=Look.PLAIN)) == []
     assert len(bench.own()) < 100
+
+
+def test_new_part_of_a_site_is_accepted_while_no_page_of_the_old_comes():
+    def truth(url):
+        return body_of(url, "new", frame="new", look=Look.PLAIN)
+
+    bench = warm()
+    bench.network = lambda lease: truth(lease.url)
+    pages = bench.start(bench.pages(200))
+    bench.wait(3)
+    assert [bench.ends.get(page) for page in pages] == [truth(page.url) for page in pages]
