@@ -39,7 +39,9 @@ def witnesses_needed(doubt: Doubt, page: Page, case: Case) -> int:
 def _fewest_witnesses(doubt: Doubt, page: Page, case: Case) -> int:
     policy, stood = page.policy, case.tally(doubt.kind).stood
     if doubt.outcome.sign in ERROR_STATUSES and not page.is_robots:
-        return min(page.error_attempts, policy.max_attempts)  # as Scrapy would
+        # As Scrapy would, unless that status has mostly met good pages.
+        is_passing = page.error_attempts > 1 and case.is_discredited(doubt.lease, doubt.kind)
+        return policy.max_attempts if is_passing else min(page.error_attempts, policy.max_attempts)
     if not doubt.is_answer:
         is_familiar = stood >= policy.failure_threshold and "max_attempts" not in policy.stated
         return policy.failure_threshold if is_familiar else policy.max_attempts

@@ -217,7 +217,8 @@ class Evidence:
         if ENDPOINT in suspects and lease.serial > proxy.answered:
             _append(self._runs, doubt)
         has_served_since = lease.site.servers.get(proxy, 0) > lease.serial
-        if has_served_since and not is_late:
+        # A gateway's countries fail apart, so its page from another says nothing.
+        if has_served_since and not (is_late or lease.endpoint.takes_country):
             self.charge(doubt)
         elif ROUTE in suspects and not lease.is_stale:
             _append(self.case(lease.site).runs, doubt)

@@ -218,7 +218,8 @@ class Inquiries:
         best = max(candidates, key=self._merit, default=inquiry.doubt)
         if best not in page.doubts:
             return Verdict.WITHHOLD  # the page that holds the best answer decides for all
-        patience = page.policy.trial_timeout
+        sighting, patience = best.lease.sighting, page.policy.trial_timeout
+        assert sighting
         heard = {each.lease.exit for each in candidates}
         first_at = min((each.raised_at for each in candidates), default=now)
         if self._has_rivals(best, heard) and now < (until := first_at + patience / 2):
@@ -228,6 +229,10 @@ class Inquiries:
         needed = account.first_witnesses(best)
         if not best.lease.endpoint.rotating:
             needed = min(needed, best.lease.rings.size)
+        # Other exits may be getting pages that leave no shape here, such as by a redirect.
+        has_served = any(site.has_served_through(each.lease.proxy) for each in candidates)
+        if site.has_pages and not has_served and site.truth.is_weak(sighting):
+            return self._disbelieve(best, page)
         if len(heard) >= needed:
             return self._believe(best, inquiry, now)
         if now < (until := inquiry.doubt.raised_at + patience):
@@ -236,9 +241,9 @@ class Inquiries:
             if inquiry.copies_out:
                 inquiry.until = until
                 return Verdict.WITHHOLD
-        if self._evidence.case(site).voices > len(heard):  # more say that the site is down
-            self._evidence.discredit(inquiry.doubt)
-            return account.obstacle(page) or Verdict.RETRY
+        is_agreed = len(heard) > 1 and not site.truth.is_poor(sighting)  # unlike any liar's page
+        if not is_agreed and self._evidence.case(site).voices > len(heard):
+            return self._disbelieve(inquiry.doubt, page)  # more say that the site is down
         return self._believe(best, inquiry, now)
 
     def _candidates(self, site: Site) -> list[Doubt]:
@@ -246,6 +251,10 @@ class Inquiries:
         doubts = (each for page in self.by_site[site] for each in page.doubts)
         pages = (each for each in doubts if each.lease.site is site and each.lease.sighting)
         return [each for each in pages if not self._evidence.is_damning(each)]
+
+    def _disbelieve(self, doubt: Doubt, page: Page) -> Verdict | GiveUp:
+        self._evidence.discredit(doubt)
+        return account.obstacle(page) or Verdict.RETRY
 
     def _believe(self, best: Doubt, inquiry: Inquiry, now: float) -> Verdict:
         if best is inquiry.doubt or self._merit(best) == self._merit(inquiry.doubt):

@@ -178,7 +178,7 @@ class Results:
         own = [each for each in page.doubts if each.lease in (lease, *page.redirects)]
         for doubt in own:
             page.doubts.remove(doubt)
-            self._evidence.stand(doubt)
+            self._stand(doubt)
         kinds = {each.kind for each in own}
         if lease.session:
             self._admission.sessions.served(lease.session, lease)
@@ -193,6 +193,12 @@ class Results:
         if lease.site.is_failing and not lease.is_stale:
             self._evidence.dismiss(lease.site)
         self.progressed(lease, now, served=True)
+
+    def _stand(self, doubt: Doubt) -> None:
+        self._evidence.stand(doubt)
+        tally = self._evidence.case(doubt.lease.site).tally(doubt.kind)
+        refusals = tally.stood * doubt.lease.page.policy.max_attempts
+        self._lessons.stood(doubt, is_usual=refusals > tally.overturned)
 
     def reject(self, doubt: Doubt, now: float) -> None:
         """An answer that was in doubt is given up."""
@@ -238,7 +244,7 @@ class Results:
     def give_up(self, last: Doubt, now: float) -> None:
         page = last.lease.page
         if last.is_charged:
-            self._evidence.stand(last)
+            self._stand(last)
             if last.outcome.wall and not last.lease.site.has_pages:
                 self._name_wall(last)
             if last.outcome.sign in ANSWERED:

@@ -61,3 +61,10 @@ class Crowding:
             self.kinds |= {kind}
         elif score > 0 and len(scores) < CONVINCING:
             scores[kind] = score
+
+    def forget(self, kind: Hashable) -> bool:
+        """Returns whether it had been taken to mean "too fast"."""
+        was_known, self.kinds = kind in self.kinds, self.kinds - {kind}
+        if self._scores:
+            self._scores.pop(kind, None)
+        return was_known

@@ -209,6 +209,13 @@ class Lessons:
         if not (doubt.outcome.sign is Sign.THROTTLED or doubt.kind in pace.crowding.kinds):
             self._is_one_too_many(lease)
 
+    def stood(self, doubt: Doubt, *, is_usual: bool) -> None:
+        """A page is refused at any speed. `is_usual`: most such refusals have been their pages'."""
+        pace = doubt.lease.site.pace
+        if is_usual and pace.crowding.forget(doubt.kind) and pace.rate:
+            pace.learned = None
+            self._changed(doubt.lease, pace)
+
     def banned(self, doubt: Doubt, now: float) -> None:
         """Its route or its endpoint has cooled."""
         lease, pace = doubt.lease, doubt.lease.site.pace

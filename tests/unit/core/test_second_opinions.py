@@ -13,6 +13,8 @@ from bench import (
     SITE,
     THROTTLED,
     TO_LOGIN,
+    UNAVAILABLE,
+    UNREACHABLE,
     A,
     B,
     Bench,
@@ -199,3 +201,16 @@ def test_new_part_of_a_site_is_accepted_while_no_page_of_the_old_comes():
     pages = bench.start(bench.pages(200))
     bench.wait(3)
     assert [bench.ends.get(page) for page in pages] == [truth(page.url) for page in pages]
+
+
+@pytest.mark.parametrize("failure", [UNREACHABLE, UNAVAILABLE], ids=["502", "503"])
+@pytest.mark.parametrize("seed", range(6))
+def test_chance_failures_among_a_crawls_first_pages_lose_none(failure, seed):
+    def truth(url):
+        return body_of(url, look=Look.PLAIN)
+
+    bench, random = Bench(6, capacity=32, seed=seed), Random(seed)
+    bench.network = lambda lease: Reply(
+        failure if random.random() < 0.3 else truth(lease.url), random.uniform(0.5, 2)
+    )
+    assert bench.wrong(64, 64, truth) == []
