@@ -105,9 +105,8 @@ def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:
         return None
     if len(witnesses_of(doubt)) >= witnesses_needed(doubt, page, case):
         return None
-    is_endless = (
-        len(_alike(doubt, page)) >= 2 * MOST_WITNESSES
-    )  # too few exits are left to convince
+    # Too few exits may be left ever to convince.
+    is_endless = len(_alike(doubt, page)) >= 2 * MOST_WITNESSES
     if why := obstacle(page) or (exhausted(page) if is_endless else None):
         return why if doubt.lease.sighting else None  # a status may be its own, as its route shows
     return Verdict.RETRY

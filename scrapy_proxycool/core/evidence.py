@@ -105,11 +105,11 @@ class Evidence:
 
     def archive(self, page: Page) -> None:
         """Nothing can settle a doubt whose site has been forgotten, so it counts as it stands."""
-        for doubt in [
-            each for each in page.doubts if self._breakers.has_forgotten(each.lease.site)
-        ]:
+        has_forgotten = self._breakers.has_forgotten
+        for doubt in [each for each in page.doubts if has_forgotten(each.lease.site)]:
             page.doubts.remove(doubt)
-            page.earlier += [doubt.attempt] * (doubt.lease.page is page)
+            if doubt.lease.page is page:  # and not a copy's
+                page.earlier.append(doubt.attempt)
 
     def forget(self, site: Site) -> None:
         self._cases.pop(site, None)

@@ -107,7 +107,7 @@ class Truth:
                 self._best_look, self._flaws = content.look, frozenset()
         elif has_stood:
             self._variety = max(self._variety - 1, 0)
-        if has_stood or content.look >= self._best_look:
+        if content.flaws and (has_stood or content.look >= self._best_look):
             self._flaws = frozenset(sorted(self._flaws | content.flaws)[:REMEMBERED])
         sighting.shape.credit = min(sighting.shape.credit + 1, REMEMBERED)
         self.has_history = True
