@@ -25,6 +25,7 @@ _MAX_MARKUP = 256
 _BYTES_IN_A_WORD = 8  # for sizes where words are not counted
 _JSON_KEY = re.compile(rb'"([^"]{0,80})"\s{0,8}:')
 _JSON_SYNTAX = bytes.maketrans(b'{}[]",:', b" " * 7)
+_JSON_ERROR = re.compile(rb'(?i)"errors?"\s{0,8}:\s{0,8}(?:true|[1-9]|[\[{]?\s{0,80}[{"][^"}])')
 _DIGIT = re.compile(rb"[0-9]")
 
 
@@ -83,7 +84,8 @@ def _read_json(body: bytes) -> Content:
     # Keys count as words too, since a table by name or by date has its content there.
     words = b" ".join(parts).translate(_JSON_SYNTAX).split()
     size = len(words) * len(body) // len(sample)
-    return Content(_checksums(keys or [b"json"]), size, words, _digest(words), Look.RICH)
+    look = Look.THIN if size < ENOUGH_WORDS and _JSON_ERROR.search(sample) else Look.RICH
+    return Content(_checksums(keys or [b"json"]), size, words, _digest(words), look)
 
 
 def _read_other(family: Family, body: bytes) -> Content:

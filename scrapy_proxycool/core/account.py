@@ -47,7 +47,12 @@ def _fewest_witnesses(doubt: Doubt, page: Page, case: Case) -> int:
         return policy.failure_threshold if is_familiar else policy.max_attempts
     if case.is_discredited(doubt.lease, doubt.kind):
         return policy.max_attempts
-    return max(1, math.ceil(first_witnesses(doubt) - stood))
+    return max(1, unheard_witnesses(doubt, case))
+
+
+def unheard_witnesses(doubt: Doubt, case: Case) -> int:
+    """What the answer's kind still lacks. One that passed on a single word has proved nothing."""
+    return first_witnesses(doubt) - case.tally(doubt.kind).seconded
 
 
 def _to_rule_out_chance(tally: Tally, pages: float) -> int:
@@ -75,11 +80,8 @@ def first_witnesses(doubt: Doubt) -> int:
     is_suspect = doubt.is_suspect if has_history else look is Look.THIN
     if is_suspect:
         # Once a wall has stood its like pass easily, so chance must seldom bring that about.
-        return (
-            WALL_WITNESSES if lease.site.truth.is_wall_like(lease.sighting) else SUSPECT_WITNESSES
-        )
-    is_odd = lease.sighting.shape.is_slight or lease.site.truth.is_altered(lease.sighting)
-    return STATUS_WITNESSES if is_odd else 1
+        return WALL_WITNESSES if doubt.is_wall_like else SUSPECT_WITNESSES
+    return STATUS_WITNESSES if has_history and lease.site.truth.is_odd(lease.sighting) else 1
 
 
 def witnesses_of(held: Doubt) -> list[Doubt]:
@@ -94,6 +96,10 @@ def witnesses_of(held: Doubt) -> list[Doubt]:
     ]
     # An endpoint that has served nothing is one witness, however often it is asked.
     return list({e if e.lease.proxy.has_served else e.lease.exit: e for e in alike}.values())
+
+
+def second_opinions(held: Doubt) -> int:
+    return sum(each is not held and each.kind == held.kind for each in witnesses_of(held))
 
 
 def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:

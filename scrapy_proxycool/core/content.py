@@ -12,7 +12,7 @@ ENOUGH_WORDS = 150  # a wall explains itself in fewer
 class Look(IntEnum):
     """How much a page resembles a true one, taken by itself."""
 
-    THIN = auto()  # a web page with hardly any text, or a damaged one
+    THIN = auto()  # a web page with hardly any text, data that reports an error, or damage
     PLAIN = auto()  # it has text, but few links into its site
     RICH = auto()  # it has both, or is data such as JSON, which walls seldom send
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import Enum
 
+from .account import unheard_witnesses
 from .evidence import Case
 from .outcome import Suspect
 from .page import Doubt, Lease, Page, Purpose
@@ -20,17 +21,18 @@ class Need(Enum):
 
     ROUTINE = HANDFUL / 2 + 1  # the answer is very likely true
     NEWS = 1.0
+    WALL = 1.0 - HANDFUL  # its like would all pass, so it is worth an overdraft
     TROUBLE = float("-inf")  # something is wrong already, so the budget does not bind
 
     @classmethod
     def of_witness(cls, doubt: Doubt, case: Case) -> Need:
-        tally = case.tally(doubt.kind)
-        sighting = doubt.lease.sighting
-        is_wall_like = sighting and doubt.lease.site.truth.is_wall_like(sighting)
-        if tally.overturned or (is_wall_like and not tally.stood):
+        if case.tally(doubt.kind).overturned:
             return cls.TROUBLE
-        is_likely_true = tally.stood or (sighting and not doubt.is_suspect)
-        return cls.ROUTINE if is_likely_true else cls.NEWS
+        if unheard_witnesses(doubt, case) <= 1:
+            return cls.ROUTINE
+        if doubt.is_wall_like:
+            return cls.WALL if doubt.lease.site.has_pages else cls.TROUBLE
+        return cls.NEWS
 
     @classmethod
     def of_control(cls, doubt: Doubt, case: Case) -> Need:
@@ -68,8 +70,10 @@ class Controls:
     def can_afford(self, site: Site, need: Need) -> bool:
         return (self.is_alert or site.allowance >= need.value) and not self.is_closing
 
-    def spend(self, site: Site) -> None:
-        site.allowance = max(site.allowance - 1, 0.0)
+    def spend(self, site: Site, need: Need = Need.TROUBLE) -> None:
+        """Trouble runs up no debt."""
+        may_overdraw = need is Need.WALL and not self.is_alert
+        site.allowance -= 1 if may_overdraw else min(max(site.allowance, 0.0), 1)
 
     def refund(self, site: Site) -> None:
         """A request has failed on its way."""

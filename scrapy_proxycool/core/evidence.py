@@ -39,6 +39,7 @@ class Tally:
     """What became of one kind of doubt at one site."""
 
     stood: float = 0.0
+    seconded: int = 0  # the second opinions that agreed with those, of which there may be none
     overturned: float = 0.0
     strays: float = 0.0  # of those, the ones for which no route was to blame
 
@@ -391,9 +392,11 @@ class Evidence:
         doubt.is_overturned = True
         self._tally(doubt).overturned += weight
 
-    def stand(self, doubt: Doubt) -> None:
+    def stand(self, doubt: Doubt, seconded: int) -> None:
         """The answer is the page's own."""
-        self._tally(doubt).stood += 1
+        tally = self._tally(doubt)
+        tally.stood += 1
+        tally.seconded += seconded
         if doubt.outcome.sign is not Sign.UNUSUAL:  # its route may yet say so to every page
             self.withdraw(doubt)
 

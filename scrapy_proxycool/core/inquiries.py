@@ -17,6 +17,7 @@ from .states import State
 from .waiting.dispatch import Dispatch
 
 SPARE_COPIES = 8  # for those that fail on the way
+BUDGET_WAIT = 30.0  # seconds, for which an answer may wait until a second opinion can be afforded
 
 
 @dataclass(slots=True, eq=False)
@@ -129,16 +130,31 @@ class Inquiries:
             verdict = self._of_first_page(inquiry, now)
         else:
             verdict = self._hear_witnesses(inquiry, leading, now)
-        if verdict is Verdict.DELIVER and self._is_worth_a_retry(inquiry):
+        if verdict is not Verdict.DELIVER:
+            return verdict
+        if self._is_worth_a_retry(inquiry):
             return Verdict.RETRY
-        return verdict
+        until = doubt.raised_at + lease.page.policy.trial_timeout / 2
+        if now < until and self._can_only_wait(doubt):
+            inquiry.until = until
+            return Verdict.WITHHOLD
+        return Verdict.DELIVER
+
+    def _can_only_wait(self, doubt: Doubt) -> bool:
+        """Whether nothing speaks for a thin page but the requests that are out may tell of it."""
+        lease, sighting = doubt.lease, doubt.lease.sighting
+        is_route_sound = lease.site.has_served_through(lease.proxy)
+        if lease.replica or is_route_sound or account.has_come_before(doubt):
+            return False
+        is_news = sighting and sighting.content.look is Look.THIN and not sighting.shape.is_trusted
+        return bool(is_news and lease.page.repeatable and self._dispatch.breakers.leases)
 
     def _hear_witnesses(self, inquiry: Inquiry, leading: set[Hashable], now: float) -> Verdict:
         doubt, lease = inquiry.doubt, inquiry.doubt.lease
         case = self._evidence.case(lease.site)
         witnesses = account.witnesses_of(doubt)
         needed = account.witnesses_needed(doubt, lease.page, case)
-        if case.is_full(lease.proxy) or lease.endpoint.rotating:
+        if case.is_full(lease.proxy) or lease.endpoint.rotating or doubt.is_wall_like:
             needed = max(needed, 2)  # its route's word is not enough
         is_confirmed = sum(each.is_charged for each in witnesses) >= needed
         # Copies that found the page gone say nothing for the route that brought it.
@@ -149,8 +165,9 @@ class Inquiries:
             return Verdict.DELIVER
         inquiry.awaits = tuple(each for each in witnesses if each.is_open)
         missing = needed - len(witnesses)
-        # Until a kind has proved false, one page finds witnesses for all that share it.
-        if not case.tally(doubt.kind).overturned and (inquiry.copies or missing > 0):
+        need = Need.of_witness(doubt, case)
+        # Until a kind has proved true or false, one page finds witnesses for all that share it.
+        if need in (Need.NEWS, Need.WALL) and (inquiry.copies or missing > 0):
             if doubt.kind in leading and not inquiry.copies:
                 return Verdict.WITHHOLD
             leading.add(doubt.kind)
@@ -158,34 +175,36 @@ class Inquiries:
             self._controls.spend(lease.site)
             return Verdict.RETRY
         self._send_copies(inquiry, missing, now)
-        return Verdict.WITHHOLD if inquiry.awaits or inquiry.copies_out else Verdict.DELIVER
+        if inquiry.awaits or inquiry.copies_out:
+            return Verdict.WITHHOLD
+        # While other pages keep the crawl busy, they earn a copy, or show a wall by getting it too.
+        may_learn = lease.replica and need is not Need.ROUTINE
+        if may_learn and lease.site.demand and now < (until := doubt.raised_at + BUDGET_WAIT):
+            inquiry.until = until
+            return Verdict.WITHHOLD
+        return Verdict.DELIVER
 
     def _is_worth_a_retry(self, inquiry: Inquiry) -> bool:
-        """Whether all has been heard, and an answer that could well be false is still unproven."""
+        """Whether all has been heard, and the answer is outvoted or has no word but its own."""
         doubt, lease, page = inquiry.doubt, inquiry.doubt.lease, inquiry.lease.page
         answers = sum(each.is_answer and each.lease.page is page for each in page.doubts)
-        if answers >= page.policy.max_attempts or account.obstacle(page):
-            return False
-        has_flaws = bool(lease.sighting and lease.site.truth.is_altered(lease.sighting))
-        is_sound = lease.sighting and not (doubt.is_suspect or has_flaws)
-        if is_sound or self._results.is_ordinary(lease):
+        is_spent = answers >= page.policy.max_attempts or account.obstacle(page)
+        if is_spent or self._results.is_ordinary(lease):
             return False
         case = self._evidence.case(lease.site)
-        if not lease.replica:  # so it has had no witness but itself
-            is_news = not (case.tally(doubt.kind).stood or account.has_come_before(doubt))
-            return is_news and self._may_ask_again(page)
-        if (rival := account.rival_of(doubt, case)) is None:
-            witnesses = account.witnesses_of(doubt)
-            is_seconded = len(witnesses) > 1 and any(e.kind == doubt.kind for e in witnesses)
-            is_alone = not is_seconded and account.witnesses_needed(doubt, page, case) > 1
-            return is_alone and self._controls.is_alert
-        # On healthy proxies it is more likely a link that works once, and has now expired.
-        is_moved = not (rival.lease.sighting or lease.site.truth.has_history)
-        return self._controls.is_alert or has_flaws or is_moved
+        rival = account.rival_of(doubt, case)
+        if self._may_ask_again(lease):
+            needs_another = account.witnesses_needed(doubt, page, case) > 1
+            return bool(rival) or (needs_another and not account.second_opinions(doubt))
+        # On healthy proxies a page that is outvoted is likely a link that works only once.
+        has_flaws = bool(lease.sighting and lease.site.truth.is_altered(lease.sighting))
+        is_moved = rival and not (rival.lease.sighting or lease.site.truth.has_history)
+        return bool(rival and (has_flaws or is_moved))
 
-    def _may_ask_again(self, page: Page) -> bool:
-        """A page that may not be copied is repeated only where answers have been proving false."""
-        return self._controls.is_alert and page.repeatable and page.policy.control_requests
+    def _may_ask_again(self, lease: Lease) -> bool:
+        """Only where answers have been proving false is one given up with no better in hand."""
+        may_repeat = lease.page.repeatable and lease.page.policy.control_requests
+        return self._controls.is_alert and may_repeat
 
     def _is_its_own_witness(self, doubt: Doubt) -> bool:
         """A page that may not be copied may still be retried, if all that it got is an error."""
@@ -280,8 +299,6 @@ class Inquiries:
         is_weak = look is Look.THIN or site.truth.is_weak(sighting)
         if not is_weak and len(heard) >= account.FIRST_WITNESSES[look]:
             return False
-        if is_weak and not best.lease.replica and site.demand:  # no copy can show better
-            return True
         leases = self._dispatch.breakers.leases
         return any(each.site is site and each.exit not in heard for each in leases)
 
@@ -293,7 +310,7 @@ class Inquiries:
         checked = inquiry.doubt.lease.serial  # the hops are checked from the last to the first
         hops = (e for e in reversed(lease.page.redirects) if e.answer and e.answer.target)
         origin = next((each for each in hops if each.serial < checked), None)
-        if not (origin and origin.answer and (origin.replica or self._may_ask_again(lease.page))):
+        if not (origin and origin.answer and (origin.replica or self._may_ask_again(lease))):
             return False
         self._unfile(inquiry)
         unusual = replace(inquiry.doubt.outcome, sign=Sign.UNUSUAL, evidence="a redirect")
@@ -353,7 +370,7 @@ class Inquiries:
             and inquiry.copies < missing + SPARE_COPIES
             and self._controls.can_afford(doubt.lease.site, need)
         ):
-            self._controls.spend(doubt.lease.site)
+            self._controls.spend(doubt.lease.site, need)
             self._subjects[copy := self._controls.copy(doubt.lease, Purpose.WITNESS)] = inquiry
             inquiry.copies += 1
             inquiry.copies_out.append(copy)
@@ -383,6 +400,7 @@ class Inquiries:
             inquiry.is_same_page = True
         elif not (page.substitute and inquiry.has_better):
             inquiry.has_better, page.substitute = True, None if doubt else copy
-            self._controls.refill(held.site)
+            if doubt and inquiry.doubt.is_wall_like:  # or its like could stand during the retry
+                self._evidence.discredit(replace(inquiry.doubt))
             # A retry may take the way that did better.
             page.tried[:] = (each for each in page.tried if each != copy.proxy.address)

@@ -269,6 +269,11 @@ class Doubt:
         return not self.is_answer or bool(sighting and self.lease.site.truth.is_suspect(sighting))
 
     @property
+    def is_wall_like(self) -> bool:
+        sighting = self.lease.sighting
+        return bool(sighting and self.lease.site.truth.is_wall_like(sighting))
+
+    @property
     def attempt(self) -> Attempt:
         lease, outcome = self.lease, self.outcome
         seen = outcome.cause, outcome.phase, outcome.evidence

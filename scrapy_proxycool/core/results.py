@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Hashable
 from dataclasses import replace
 
+from .account import second_opinions
 from .choice.rank import measure, penalise, score_at
 from .events import FalsePage, Notice, PoolEvent
 from .outcome import ANSWERED, Outcome, Sign
@@ -195,7 +196,7 @@ class Results:
         self.progressed(lease, now, served=True)
 
     def _stand(self, doubt: Doubt) -> None:
-        self._evidence.stand(doubt)
+        self._evidence.stand(doubt, second_opinions(doubt))
         tally = self._evidence.case(doubt.lease.site).tally(doubt.kind)
         refusals = tally.stood * doubt.lease.page.policy.max_attempts
         self._lessons.stood(doubt, is_usual=refusals > tally.overturned)

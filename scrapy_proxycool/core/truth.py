@@ -146,11 +146,8 @@ class Truth:
         return sighting.content.look is not Look.RICH and self.is_poor(sighting)
 
     def is_outdone(self, sighting: Sighting, other: Sighting) -> bool:
-        """Whether it is like a wall, and the other answer to its URL has more to say."""
-        is_fuller = other.content.size > sighting.content.size and not self._is_repeated(
-            other.content
-        )
-        return is_fuller and self.is_wall_like(sighting)
+        """Whether it is like a wall, and the other answer to its URL has words of its own."""
+        return self.is_wall_like(sighting) and not self._is_repeated(other.content)
 
     def is_wall_like(self, sighting: Sighting) -> bool:
         """Whether it is a short page that several URLs got."""
@@ -169,12 +166,19 @@ class Truth:
         is_damaged = self.is_altered(sighting) and sighting.content.look is Look.THIN
         return not is_framed or is_damaged or self.is_poor(sighting)
 
-    def kind_of(self, sighting: Sighting) -> Hashable:
-        """A copy of one true page must not discredit the shape that it shares with the rest."""
+    def is_odd(self, sighting: Sighting) -> bool:
+        """Whether a wall could look so, even though it is in one of the site's frames."""
         content, shape = sighting
-        is_by_words = shape.is_trusted and not (
-            self._is_scanty(content) or self.is_altered(sighting)
+        is_short_and_alone = content.look is not Look.RICH and not shape.is_varied
+        return is_short_and_alone or shape.is_slight or self.is_altered(sighting)
+
+    def kind_of(self, sighting: Sighting) -> Hashable:
+        """By its words, where they are what sets it apart from the others in its shape."""
+        content, shape = sighting
+        is_told_apart = self._is_repeated(content) or (
+            shape.is_trusted and not self._is_scanty(content)
         )
+        is_by_words = shape.is_varied and is_told_apart and not self.is_altered(sighting)
         return content.digest if is_by_words else shape
 
     def describe(self, sighting: Sighting) -> str:
