@@ -109,7 +109,8 @@ def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:
         return obstacle(page) or Verdict.RETRY
     if not case.is_discredited(doubt.lease, doubt.kind):
         return None
-    if len(witnesses_of(doubt)) >= witnesses_needed(doubt, page, case):
+    witnesses = witnesses_of(doubt)
+    if len(witnesses) >= witnesses_needed(doubt, page, case) and not may_be_outage(witnesses):
         return None
     # Too few exits may be left ever to convince.
     is_endless = len(_alike(doubt, page)) >= 2 * MOST_WITNESSES
@@ -128,9 +129,9 @@ def is_agreed(held: Doubt) -> bool:
 
 
 def may_be_outage(witnesses: list[Doubt]) -> bool:
-    """Whether the site has served pages only since they all came, as after its maintenance."""
+    """Whether pages have been served only since they all came, as after maintenance or a ban."""
     first = min(witnesses, key=lambda each: each.lease.serial).lease
-    return max(each.follows for each in witnesses) < first.serial < first.site.last_served
+    return max(each.follows for each in witnesses) < first.serial < first.last_served
 
 
 def rival_of(doubt: Doubt, case: Case) -> Doubt | None:

@@ -216,6 +216,11 @@ class Lease:
         return session is not None and session.settled and session.id == self.session_id
 
     @property
+    def last_served(self) -> int:
+        """The serial of the latest ordinary page that came by any way which its retry could go."""
+        return self.site.servers.get(self.proxy, 0) if self.is_pinned else self.site.last_served
+
+    @property
     def keeps_session(self) -> bool:
         """Whether its session can go on from the same exit."""
         return bool(self.session and self.session.id == self.session_id) and not self.is_stale
@@ -248,10 +253,10 @@ class Doubt:
     is_cleared: bool = False  # it is not the page's
     is_overturned: bool = False  # its page was served after all
     is_stray: bool = False  # counted among its site's chance failures
-    follows: int = field(init=False)  # the serial of the site's latest ordinary page at the time
+    follows: int = field(init=False)  # its lease's `last_served` at the time
 
     def __post_init__(self) -> None:
-        self.follows = self.lease.site.last_served
+        self.follows = self.lease.last_served
 
     @property
     def is_open(self) -> bool:
