@@ -43,6 +43,9 @@ def _site_at(netloc: str) -> str:
     return (SplitResult("", netloc, "", "", "").hostname or "").rstrip(".")
 
 
+_shared_kind = lru_cache(maxsize=64)(Kind)  # or each site would keep copies of its own
+
+
 class Claim(NamedTuple):
     """What a request asks of sessions."""
 
@@ -76,7 +79,7 @@ class PageReader:
             return None
         site = site_of(request)
         policy, session = self._terms(request, site, handler)
-        kind = Kind(policy.tags, handler.carries, *self._countries.of(request))
+        kind = _shared_kind(policy.tags, handler.carries, *self._countries.of(request))
         if record and (page := self._records.recall(record)):
             page.site, page.url, page.policy, page.kind = site, request.url, policy, kind
             page.handler, page.lease, page.reading = handler, None, None

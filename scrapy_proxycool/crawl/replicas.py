@@ -64,8 +64,9 @@ class Replicas:
             return None
         if urlparse_cached(request).username or (b"Cookie" in names and self._is_login(request)):
             return None
+        # Tuples, which the cycle collector stops walking. Each site keeps two replicas.
         headers = {
-            name: list(dict.__getitem__(request.headers, name)) for name in names & _KEPT_HEADERS
+            name: tuple(dict.__getitem__(request.headers, name)) for name in names & _KEPT_HEADERS
         }
         meta = {key: request.meta[key] for key in _KEPT_META if key in request.meta}
         return Replica(request.url, headers, meta)
