@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from urllib.parse import urlsplit
 from zlib import crc32
 
 from scrapy.http import Response
-from scrapy.utils.httpobj import urlparse_cached
 
 from ..core.content import ENOUGH_WORDS, Content, Look
 from .family import Family, family_of
@@ -64,7 +64,7 @@ def wall_in(response: Response, marks: Iterable[Mark] = MARKS) -> str | None:
 
 def _read_html(response: Response, body: bytes, marks: Iterable[Mark]) -> Content:
     page = take_apart(body)
-    host = (urlparse_cached(response).hostname or "").encode()
+    host = (urlsplit(response.url).hostname or "").encode()
     words, count = words_of(page.text, response.url)
     size = round(count / page.share)
     if size < ENOUGH_WORDS:
@@ -73,7 +73,7 @@ def _read_html(response: Response, body: bytes, marks: Iterable[Mark]) -> Conten
         look = Look.RICH if page.has_links(_ENOUGH_LINKS, host) else Look.PLAIN
     flaws = frozenset(foreign_scripts(response, page.scripts, host))
     wall = None if look is Look.RICH else wall_of(page, size, marks)
-    markup = _checksums(page.markup() or [b"html"])
+    markup = _lowest(page.markup()) or _checksums([b"html"])
     return Content(markup, size, words, _digest(words), look, flaws, wall)
 
 
@@ -96,8 +96,12 @@ def _read_other(family: Family, body: bytes) -> Content:
 
 
 def _checksums(markup: Iterable[bytes]) -> frozenset[int]:
-    # The lowest checksums are the same sample of every page, so that likeness is kept.
-    return frozenset(sorted(map(crc32, markup))[:_MAX_MARKUP])
+    return _lowest(set(map(crc32, markup)))
+
+
+def _lowest(checksums: set[int]) -> frozenset[int]:
+    """They are the same sample of every page, so that likeness is kept."""
+    return frozenset(sorted(checksums)[:_MAX_MARKUP] if len(checksums) > _MAX_MARKUP else checksums)
 
 
 def _digest(words: list[bytes]) -> int:

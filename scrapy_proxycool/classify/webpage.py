@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, starmap
 from typing import NamedTuple
+from zlib import crc32
 
 _MAX_HIDDEN = 500
 _MAX_LINKS = 300
@@ -53,9 +54,9 @@ class WebPage(NamedTuple):
         tags = b"".join([tag[:300] for tag in found])
         return tags + b"".join(self.scripts[:4] + self.scripts[4:][-4:]).lower()
 
-    def markup(self) -> set[bytes]:
-        """Each tag's name with each of its classes."""
-        return set().union(*map(_with_each_class, set(_CLASSES.findall(self.html))))
+    def markup(self) -> set[int]:
+        """A checksum of each tag's name with each of its classes."""
+        return set().union(*starmap(_with_each_class, set(_CLASSES.findall(self.html))))
 
     def has_links(self, count: int, host: bytes) -> bool:
         """Whether it links to that many different pages at this host or below it."""
@@ -78,10 +79,9 @@ def take_apart(html: bytes) -> WebPage:
 
 
 @lru_cache(maxsize=4096)
-def _with_each_class(tag: tuple[bytes, bytes]) -> tuple[bytes, ...]:
-    name, classes = tag
+def _with_each_class(name: bytes, classes: bytes) -> tuple[int, ...]:
     names = classes.translate(None, b"0123456789").split()  # digits are ids or sizes
-    return tuple(name + b"." + each for each in names[:8] or [b""])
+    return tuple(crc32(name + b"." + each) for each in names[:8] or [b""])
 
 
 def _without_hidden(html: bytes) -> tuple[bytes, list[bytes]]:
