@@ -92,14 +92,14 @@ class LearnedRate:
             return
         boldness = (self._clean / self._patience) ** 2
         self.rate *= 1 + min(FIRST_STEP * (1 + boldness) * PATIENT / self._patience, LARGEST_STEP)
-        if boldness > 1 and self.rate > LIFTED * achieved:
+        if self._clean > max(self._patience, PATIENT) and self.rate > LIFTED * achieved:
             self._unpace()
 
     def missed(self) -> None:
         """A turn came to nothing for some other reason, which must not lower the rate."""
         self._round.served += 1
 
-    def refused(self, latest_serial: int, sending: float, now: float) -> bool:
+    def refused(self, latest_serial: int, sending: float, achieved: float, now: float) -> bool:
         """Count a refusal, which may end the round. Returns whether our speed is the reason."""
         for stretch in (self._round, self._test or self._fall, self._chance):
             if stretch:
@@ -112,7 +112,7 @@ class LearnedRate:
         if self._excess <= allowed or is_futile:
             return False
         rate = self._before_penalty = self._cut(sending, now)
-        self._begin_round(self._follow_fall(rate), latest_serial, now)
+        self._begin_round(self._follow_fall(rate, achieved), latest_serial, now)
         return True
 
     def _cut(self, sending: float, now: float) -> float:
@@ -130,7 +130,7 @@ class LearnedRate:
             return UNDER * min(self.rate, self._limit)
         return UNDER * min(max(served, DEEPEST_CUT * self.rate), self.rate)
 
-    def _follow_fall(self, rate: float) -> float:
+    def _follow_fall(self, rate: float, achieved: float) -> float:
         """The next round's rate, which is a test if a few refusals keep bringing the pace down."""
         is_few = STRAY / 2 < self._fall.share < MOST_CHANCE
         if rate >= self._top or (self._fall.served and not is_few):
@@ -138,7 +138,7 @@ class LearnedRate:
         has_fallen = self._fall.refused > CONVINCING and rate < TEST_RATE * self._top
         if is_few and has_fallen and not self._is_wary:
             self._test = Stretch()
-            return TEST_RATE * rate
+            return TEST_RATE * min(rate, achieved)  # the pace may not have been what binds
         return rate
 
     def _refused_in_test(self, test: Stretch) -> bool:

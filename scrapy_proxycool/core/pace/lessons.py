@@ -171,7 +171,7 @@ class Lessons:
             learned.told_to_wait(serial, now, wait)
             explained = True
         else:
-            explained = learned.refused(serial, _sending(lease, pace), now)
+            explained = learned.refused(serial, _sending(lease, pace), pace.achieved(now), now)
         if learned.rate != before:
             if not learned.rate:
                 pace.recent.clear()
