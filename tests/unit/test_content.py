@@ -146,6 +146,17 @@ def test_json_has_its_keys_for_markup_and_its_numbers_for_words():
     assert len(read(json.dumps({f"u{n}": {"name": "x"} for n in range(5000)})).markup) == 2
 
 
+@pytest.mark.parametrize("error", ["no", {"code": 7}, ["no"], [{"code": 7}], True, 403])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_that_reports_an_error_is_thin(error, indent):
+    assert read(json.dumps({"errors": error}, indent=indent)).look is Look.THIN
+
+
+@pytest.mark.parametrize("error", [None, False, 0, "", [], {}])
+def test_json_with_an_empty_field_for_errors_is_not(error):
+    assert read(json.dumps({"error": error, "id": 1})).look is Look.RICH
+
+
 def test_other_types_are_rich_and_each_a_shape_of_its_own():
     image = read(b"\x89PNG\r\n\x1a\n\0\0")
     others = [image, read('<?xml version="1.0"?><urlset/>'), read("a,b", {"Content-Type": "text"})]

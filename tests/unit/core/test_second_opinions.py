@@ -1,5 +1,6 @@
 """False answers that one witness, or the site's budget, would let through."""
 
+from collections import Counter
 from dataclasses import replace
 from random import Random
 
@@ -24,11 +25,13 @@ from bench import (
     foreign_page,
     gateway,
     redirect_to,
+    urls,
     web_page,
 )
 
 from scrapy_proxycool.core.content import Look
 from scrapy_proxycool.core.outcome import SERVED
+from scrapy_proxycool.core.records import HANDFUL
 
 WALL = foreign_page("blocked")
 SCRIPT = frozenset({"loads a script from ads.test"})
@@ -214,3 +217,104 @@ def test_chance_failures_among_a_crawls_first_pages_lose_none(failure, seed):
         failure if random.random() < 0.3 else truth(lease.url), random.uniform(0.5, 2)
     )
     assert bench.wrong(64, 64, truth) == []
+
+
+def framed_wall(text="blocked"):
+    """It shares enough of the site's markup to pass for one more template."""
+    return web_page(text, text, size=140, look=Look.THIN)
+
+
+def short_pages(url):
+    return body_of(url, size=200, look=Look.PLAIN)
+
+
+def site_of_short_pages(endpoints=30):
+    bench = Bench(endpoints)
+    bench.network = lambda lease: short_pages(lease.url)
+    bench.crawl(40)
+    return bench
+
+
+def answer_once(bench, pages, answer):
+    waiting = urls(pages)
+
+    def network(lease):
+        is_first = lease.url in waiting
+        waiting.discard(lease.url)
+        return answer if is_first else short_pages(lease.url)
+
+    bench.network = network
+
+
+@pytest.mark.parametrize("is_spent", [False, True])
+def test_short_wall_that_comes_once_is_not_believed_on_its_routes_word(is_spent):
+    bench = spend_budget(site_of_short_pages()) if is_spent else site_of_short_pages()
+    pages = bench.pages(200)
+    answer_once(bench, pages[:1], framed_wall())
+    assert bench.wrong(pages, 4, short_pages) == []
+
+
+def test_wall_that_passed_unchecked_does_not_vouch_for_its_like():
+    bench = site_of_short_pages()
+    for options in ({"safe": False}, {}):
+        answer_once(bench, pages := bench.pages(8, **options), framed_wall())
+        ends = bench.crawl(pages, 1)
+    assert ends == [short_pages(page.url) for page in pages]
+
+
+def test_pages_that_have_two_urls_each_stay_within_the_budget():
+    def truth(url):
+        number = int(url.rpartition("/")[2])
+        return short_pages(f"page {number - (number % 10 == 1)}")
+
+    bench = Bench(8)
+    bench.network = lambda lease: truth(lease.url)
+    assert bench.wrong(500, 8, truth) == []
+    assert len(bench.own()) <= 2 * HANDFUL + 500 * 0.02
+
+
+def test_soft_ban_is_not_believed_for_sharing_the_template_of_a_true_empty_page():
+    empty, ban = (web_page(text, "notice", size=20, look=Look.THIN) for text in ("none", "later"))
+    bench = warm()
+    assert bench.crawl(bench.spoil(bench.pages(10), empty), 1) == [empty] * 10
+    alert(bench)
+    answers = Counter()
+    pages = bench.pages(2)
+
+    def network(lease):
+        answers[lease.url] += 1
+        is_banned = lease.url in urls(pages) and answers[lease.url] <= 2
+        return ban if is_banned else SERVED
+
+    bench.network = network
+    assert bench.serves(pages)
+
+
+def test_slight_page_gives_way_to_the_redirect_that_other_exits_get():
+    bench = alert(warm())
+    ban = web_page("slow down", "notice", size=190)
+    url = (page := bench.page()).url
+    first, moves = {url: ban}, {url: redirect_to(MOVED_URL)}
+    bench.network = lambda lease: first.pop(lease.url, None) or moves.get(lease.url, SERVED)
+    assert bench.crawl([page]) == [body_of(MOVED_URL)]
+
+
+def test_sessions_thin_first_page_waits_for_what_the_other_requests_show():
+    bench = Bench(30)
+    bench.crawl(bench.pages(4, OTHER))
+    own, others = bench.page(session="ann"), bench.pages(8, OTHER)
+    answers = {own.url: Reply(WALL, 0.01), others[0].url: ADVERT}
+    bench.network = lambda lease: answers.pop(lease.url, SERVED)
+    assert bench.serves([own, *others], 9)
+
+
+@pytest.mark.parametrize("seconds", [0.45, 0.55, 0.65, 0.75])
+def test_sessions_ban_is_not_vouched_for_by_a_control_that_comes_after_it(seconds):
+    bench = warm()
+    turn_first_route(bench, page := bench.page(), lambda lease: WALL)
+    assert bench.serves([page])
+    bench.network = lambda lease: SERVED
+    assert bench.serves([bench.page(session="ann")])
+    banned, ends = bench.sent[-1].endpoint, bench.now + seconds
+    bench.network = lambda lease: WALL if lease.endpoint is banned and bench.now < ends else SERVED
+    assert WALL not in bench.crawl([bench.page(session="ann")])
