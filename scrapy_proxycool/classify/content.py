@@ -25,7 +25,7 @@ _MAX_MARKUP = 256
 _BYTES_IN_A_WORD = 8  # for sizes where words are not counted
 _JSON_KEY = re.compile(rb'"([^"]{0,80})"\s{0,8}:')
 _JSON_SYNTAX = bytes.maketrans(b'{}[]",:', b" " * 7)
-_JSON_ERROR = re.compile(rb'(?i)"errors?"\s{0,8}:\s{0,8}(?:true|[1-9]|[\[{]?\s{0,80}[{"][^"}])')
+_JSON_ERROR = re.compile(rb'(?i)"errors?"\s{0,8}:\s{0,8}(?:true|[1-9]|[\[{\s]{0,200}"[^"])')
 _DIGIT = re.compile(rb"[0-9]")
 
 

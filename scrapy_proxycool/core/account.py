@@ -80,7 +80,9 @@ def first_witnesses(doubt: Doubt) -> int:
     is_suspect = doubt.is_suspect if has_history else look is Look.THIN
     if is_suspect:
         # Once a wall has stood its like pass easily, so chance must seldom bring that about.
-        return WALL_WITNESSES if doubt.is_wall_like else SUSPECT_WITNESSES
+        if doubt.is_wall_like:
+            return WALL_WITNESSES
+        return STATUS_WITNESSES if lease.sighting.shape.is_varied else SUSPECT_WITNESSES
     return STATUS_WITNESSES if has_history and lease.site.truth.is_odd(lease.sighting) else 1
 
 
@@ -92,14 +94,14 @@ def witnesses_of(held: Doubt) -> list[Doubt]:
         for each in held.lease.page.doubts
         if each.lease.url == held.lease.url
         and not each.is_cleared
-        and (each.kind == held.kind or (is_page and each.is_answer and not _is_page(each)))
+        and (each.is_like(held) or (is_page and each.is_answer and not _is_page(each)))
     ]
     # An endpoint that has served nothing is one witness, however often it is asked.
     return list({e if e.lease.proxy.has_served else e.lease.exit: e for e in alike}.values())
 
 
 def second_opinions(held: Doubt) -> int:
-    return sum(each is not held and each.kind == held.kind for each in witnesses_of(held))
+    return sum(each is not held and each.is_like(held) for each in witnesses_of(held))
 
 
 def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:
@@ -124,8 +126,8 @@ def is_agreed(held: Doubt) -> bool:
     lease, sighting = held.lease, held.lease.sighting
     if not (sighting and lease.site.truth.has_history and lease.site.truth.has_own_words(sighting)):
         return False
-    others = (each.lease for each in _alike(held, lease.page) if each.lease.exit != lease.exit)
-    return any(e.sighting and e.sighting.content.digest == sighting.content.digest for e in others)
+    others = (each.lease for each in _alike(held, lease.page))
+    return any(each.exit != lease.exit and each.got_the_same(lease) for each in others)
 
 
 def may_be_outage(witnesses: list[Doubt]) -> bool:
@@ -152,7 +154,7 @@ def has_come_before(doubt: Doubt) -> bool:
 
 
 def _alike(doubt: Doubt, page: Page) -> list[Doubt]:
-    return [e for e in page.doubts if e.kind == doubt.kind and e.lease.url == doubt.lease.url]
+    return [e for e in page.doubts if e.is_like(doubt) and e.lease.url == doubt.lease.url]
 
 
 def of_failure(page: Page, case: Case, now: float) -> Verdict | GiveUp:

@@ -11,6 +11,7 @@ from .page import Doubt, Lease, Page, Purpose
 from .records import HANDFUL, Control, Proxy, Site
 
 SHARE = 0.02  # of the pages served
+OVERDRAFT = 2
 MOST_SAVED = 4 * HANDFUL
 MAX_CONTROL_SIZE = 1_000_000
 ALERT_PAGES = 2000  # that must be served without a false answer, before the budget binds again
@@ -21,7 +22,7 @@ class Need(Enum):
 
     ROUTINE = HANDFUL / 2 + 1  # the answer is very likely true
     NEWS = 1.0
-    WALL = 1.0 - HANDFUL  # its like would all pass, so it is worth an overdraft
+    FIRST_CHECK = NEWS - OVERDRAFT  # of such an answer, which tells far more than the next
     TROUBLE = float("-inf")  # something is wrong already, so the budget does not bind
 
     @classmethod
@@ -30,9 +31,9 @@ class Need(Enum):
             return cls.TROUBLE
         if unheard_witnesses(doubt, case) <= 1:
             return cls.ROUTINE
-        if doubt.is_wall_like:
-            return cls.WALL if doubt.lease.site.has_pages else cls.TROUBLE
-        return cls.NEWS
+        # Where other pages share its shape, it may be just a page with two URLs.
+        is_alone = (sighting := doubt.lease.sighting) and not sighting.shape.is_varied
+        return cls.TROUBLE if doubt.is_wall_like and is_alone else cls.NEWS
 
     @classmethod
     def of_control(cls, doubt: Doubt, case: Case) -> Need:
@@ -43,13 +44,8 @@ class Need(Enum):
         if is_dire and (may_be_outage or case.is_in_question or case.is_full(lease.proxy)):
             return cls.TROUBLE
         run = case.runs.get(lease.proxy, [])
-        if (
-            doubt.is_answer
-            and not sighting
-            and run[1:]
-            and lease.site.last_served > run[0].lease.serial
-        ):
-            # One status to page after page, while other routes are served.
+        if doubt.is_answer and run[1:] and lease.site.last_served > run[0].lease.serial:
+            # Page after page is odd, while other routes are served.
             return cls.TROUBLE if case.is_full(lease.proxy) else cls.NEWS
         return cls.of_witness(doubt, case)
 
@@ -72,7 +68,7 @@ class Controls:
 
     def spend(self, site: Site, need: Need = Need.TROUBLE) -> None:
         """Trouble runs up no debt."""
-        may_overdraw = need is Need.WALL and not self.is_alert
+        may_overdraw = need is Need.FIRST_CHECK and not self.is_alert
         site.allowance -= 1 if may_overdraw else min(max(site.allowance, 0.0), 1)
 
     def refund(self, site: Site) -> None:

@@ -120,6 +120,8 @@ class Inquiries:
     def _of_answer(self, inquiry: Inquiry, leading: set[Hashable], now: float) -> Verdict | GiveUp:
         doubt, lease = inquiry.doubt, inquiry.doubt.lease
         case = self._evidence.case(lease.site)
+        if lease.sighting:  # other pages may have got its words meanwhile
+            doubt.kind = lease.site.truth.kind_of(lease.sighting)
         if inquiry.is_same_page or self._results.is_ordinary(lease) or account.is_agreed(doubt):
             return Verdict.DELIVER
         if verdict := self._for_a_better(inquiry) or account.of_answer(doubt, case):
@@ -167,7 +169,8 @@ class Inquiries:
         missing = needed - len(witnesses)
         need = Need.of_witness(doubt, case)
         # Until a kind has proved true or false, one page finds witnesses for all that share it.
-        if need in (Need.NEWS, Need.WALL) and (inquiry.copies or missing > 0):
+        is_unproven = need is not Need.ROUTINE and not case.tally(doubt.kind).overturned
+        if is_unproven and (inquiry.copies or missing > 0):
             if doubt.kind in leading and not inquiry.copies:
                 return Verdict.WITHHOLD
             leading.add(doubt.kind)
@@ -358,19 +361,21 @@ class Inquiries:
         doubt = inquiry.doubt
         if self._controls.is_alert and doubt.lease.site.state is not State.ELIGIBLE:
             return  # the page itself will wait for the site, and be asked for again
-        need = Need.of_witness(doubt, self._evidence.case(doubt.lease.site))
-        if doubt.lease is not inquiry.lease and need is Need.NEWS and not inquiry.copies:
-            need, missing = (
-                Need.TROUBLE,
-                min(missing, 1),
-            )  # the page at its end may have used it all
+        site, usual = (
+            doubt.lease.site,
+            Need.of_witness(doubt, self._evidence.case(doubt.lease.site)),
+        )
+        # The page at the end of a redirect may have used up even the overdraft.
+        first = Need.FIRST_CHECK if doubt.lease is inquiry.lease else Need.TROUBLE
         while (
             doubt.lease.replica
             and len(inquiry.copies_out) < missing
             and inquiry.copies < missing + SPARE_COPIES
-            and self._controls.can_afford(doubt.lease.site, need)
         ):
-            self._controls.spend(doubt.lease.site, need)
+            need = first if usual is Need.NEWS and not inquiry.copies else usual
+            if not self._controls.can_afford(site, need):
+                break
+            self._controls.spend(site, need)
             self._subjects[copy := self._controls.copy(doubt.lease, Purpose.WITNESS)] = inquiry
             inquiry.copies += 1
             inquiry.copies_out.append(copy)
@@ -386,8 +391,8 @@ class Inquiries:
     def _hear_copy(self, inquiry: Inquiry, copy: Lease, doubt: Doubt | None) -> None:
         held, page = inquiry.doubt.lease, inquiry.lease.page
         mine, other = held.sighting, copy.sighting
-        if mine and other and mine.content.digest == other.content.digest:
-            for each in (held, copy) if held.site.truth.is_sound(mine) else ():
+        if mine and held.got_the_same(copy) and held.site.truth.is_sound(mine):
+            for each in (held, copy):
                 each.proxy.agreed_at = each.proxy.agreed_at or held.site.site
         # Even an unfamiliar page beats a status, a redirect or a likely wall.
         is_better = other and (not mine or held.site.truth.is_outdone(mine, other))

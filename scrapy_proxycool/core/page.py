@@ -225,6 +225,13 @@ class Lease:
         """Whether its session can go on from the same exit."""
         return bool(self.session and self.session.id == self.session_id) and not self.is_stale
 
+    def got_the_same(self, other: Lease) -> bool:
+        """Whether both got a page, with the same shape and words."""
+        if not (self.sighting and other.sighting):
+            return False
+        (mine, shape), (its, its_shape) = self.sighting, other.sighting
+        return shape is its_shape and mine.digest == its.digest
+
     def is_current(self, breaker: Breaker) -> bool:
         # A route that had no record when the lease was issued was in its first generation.
         return self.generations.get(breaker, 0) == breaker.generation
@@ -277,6 +284,10 @@ class Doubt:
     def is_wall_like(self) -> bool:
         sighting = self.lease.sighting
         return bool(sighting and self.lease.site.truth.is_wall_like(sighting))
+
+    def is_like(self, other: Doubt) -> bool:
+        """A page's kind may change as its shape becomes known, so its words count too."""
+        return self.kind == other.kind or self.lease.got_the_same(other.lease)
 
     @property
     def attempt(self) -> Attempt:

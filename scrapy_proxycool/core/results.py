@@ -220,7 +220,7 @@ class Results:
         urls = {each.url for each in (*page.redirects, lease)}
         is_page = not lease.answer or lease.answer.status < 400
         for doubt in page.doubts:
-            is_same = doubt.kind in kinds or _is_same(doubt.lease, lease)
+            is_same = doubt.kind in kinds or doubt.lease.got_the_same(lease)
             is_false = not is_same and (is_page or not doubt.is_answer)
             if is_false and doubt.lease.page is page and not doubt.is_overturned:
                 self._note_false(doubt)
@@ -270,10 +270,3 @@ class Results:
         is_good_status = lease.answer is not None and lease.answer.status == 200
         if is_good_status and outcome.is_refusal and not outcome.is_reported:
             self._events.append(FalsePage(lease, outcome.evidence))
-
-
-def _is_same(one: Lease, other: Lease) -> bool:
-    if not (one.sighting and other.sighting):
-        return False
-    (first, shape), (second, its_shape) = one.sighting, other.sighting
-    return shape is its_shape and first.digest == second.digest

@@ -130,7 +130,7 @@ class Settling:
         control = self._controls.control(site, via, doubt.lease.page.kind.country)
         if not (control and self._controls.can_afford(site, need)):
             return False
-        self._controls.spend(site, need)
+        self._controls.spend(site)
         self._out.add((site.site, control.via))
         self._dispatch.queue(control, now)
         return True

@@ -8,8 +8,8 @@ from .run import run
 # Block pages beside the duplicate filter, on another host, and in a session; liars that agree.
 HARD_MIXTURES = [7, 10, 88, 104, 192, 502, 544, 647]
 ONCE_FAILED = [443, 776]
-# Bad or empty pages amid bans. These miss the bounds on speed, as docs/benchmarks.md reports.
-AMID_BANS = [("timed_bans_and_forbidden", 0), ("mixed", 621), ("soft_ban_and_no_results", 0)]
+# Bad pages amid bans. These miss the bounds on speed, as docs/benchmarks.md reports.
+AMID_BANS = [("timed_bans_and_forbidden", 0), ("mixed", 621)]
 # The mixtures draw on these faults too, so half of them run alone only in the benchmark.
 LEFT_OUT = {name_of(fault) for group in GROUPS + CONTENT_GROUPS for fault in group[1::2]}
 QUICK = [

@@ -29,7 +29,7 @@ from bench import (
 )
 
 from scrapy_proxycool.core.content import Look
-from scrapy_proxycool.core.controls import MAX_CONTROL_SIZE
+from scrapy_proxycool.core.controls import MAX_CONTROL_SIZE, OVERDRAFT
 from scrapy_proxycool.core.events import Reason
 from scrapy_proxycool.core.outcome import SERVED, Answer
 from scrapy_proxycool.core.pool import Progress, Purpose
@@ -203,7 +203,7 @@ def test_healthy_site_gets_a_handful_of_our_own_requests_and_nothing_cools(
     bench.network = lambda lease: truth(lease.url)
     assert bench.wrong(150, concurrency, truth) == []
     assert (bench.cooled, bench.false_pages, bench.warnings) == ([], [], [])
-    assert len(bench.sent) - 150 == len(bench.own()) <= HANDFUL + 0.02 * 150
+    assert len(bench.sent) - 150 == len(bench.own()) <= HANDFUL + OVERDRAFT + 0.02 * 150
 
 
 # Scouts

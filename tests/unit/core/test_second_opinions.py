@@ -30,6 +30,7 @@ from bench import (
 )
 
 from scrapy_proxycool.core.content import Look
+from scrapy_proxycool.core.controls import OVERDRAFT
 from scrapy_proxycool.core.outcome import SERVED
 from scrapy_proxycool.core.records import HANDFUL
 
@@ -270,7 +271,7 @@ def test_pages_that_have_two_urls_each_stay_within_the_budget():
     bench = Bench(8)
     bench.network = lambda lease: truth(lease.url)
     assert bench.wrong(500, 8, truth) == []
-    assert len(bench.own()) <= 2 * HANDFUL + 500 * 0.02
+    assert len(bench.own()) <= HANDFUL + OVERDRAFT + 500 * 0.02
 
 
 def test_soft_ban_is_not_believed_for_sharing_the_template_of_a_true_empty_page():
