@@ -361,10 +361,8 @@ class Inquiries:
         doubt = inquiry.doubt
         if self._controls.is_alert and doubt.lease.site.state is not State.ELIGIBLE:
             return  # the page itself will wait for the site, and be asked for again
-        site, usual = (
-            doubt.lease.site,
-            Need.of_witness(doubt, self._evidence.case(doubt.lease.site)),
-        )
+        site = doubt.lease.site
+        usual = Need.of_witness(doubt, self._evidence.case(site))
         # The page at the end of a redirect may have used up even the overdraft.
         first = Need.FIRST_CHECK if doubt.lease is inquiry.lease else Need.TROUBLE
         while (

@@ -212,8 +212,10 @@ class Results:
     ) -> None:
         """The page ends with this answer, which overturns its doubts of every other kind."""
         page = page or lease.page
-        if lease.sighting:
-            lease.site.truth.accept(lease.sighting, has_stood=bool(kinds))
+        truth, sighting = lease.site.truth, lease.sighting
+        # No other exit can confirm a session's page, so its damage must not become the site's norm.
+        if sighting and not (lease.is_pinned and truth.is_damaged(sighting)):
+            truth.accept(sighting, has_stood=bool(kinds))
         was_reported = any(each.outcome.is_reported for each in page.doubts)
         if not page.doubts or (was_reported and kinds):  # the spider will report this one too
             return

@@ -141,6 +141,10 @@ class Truth:
         """Whether it has a flaw that the site's true pages have not had."""
         return self.has_history and not sighting.content.flaws <= self._flaws
 
+    def is_damaged(self, sighting: Sighting) -> bool:
+        """Whether such a flaw has left nothing in it to rely on."""
+        return self.is_altered(sighting) and sighting.content.look is Look.THIN
+
     def is_weak(self, sighting: Sighting) -> bool:
         """Whether it could be a wall, however many exits get it."""
         return sighting.content.look is not Look.RICH and self.is_poor(sighting)
@@ -163,8 +167,7 @@ class Truth:
             return False
         markup, frames = sighting.shape.markup, (e.markup for e in self._shapes if e.is_trusted)
         is_framed = any((markup & each).bit_count() >= FRAME * each.bit_count() for each in frames)
-        is_damaged = self.is_altered(sighting) and sighting.content.look is Look.THIN
-        return not is_framed or is_damaged or self.is_poor(sighting)
+        return not is_framed or self.is_damaged(sighting) or self.is_poor(sighting)
 
     def is_odd(self, sighting: Sighting) -> bool:
         """Whether a wall could look so, even though it is in one of the site's frames."""

@@ -319,3 +319,16 @@ def test_sessions_ban_is_not_vouched_for_by_a_control_that_comes_after_it(second
     banned, ends = bench.sent[-1].endpoint, bench.now + seconds
     bench.network = lambda lease: WALL if lease.endpoint is banned and bench.now < ends else SERVED
     assert WALL not in bench.crawl([bench.page(session="ann")])
+
+
+def test_stale_page_of_a_session_does_not_excuse_the_next():
+    def stale(lease):
+        return body_of(lease.url, look=Look.THIN, flaws=frozenset({"is far too old"}))
+
+    bench = warm()
+    bench.crawl([bench.page(session="ann")])
+    own = bench.page(session="ann")
+    bench.network = lambda lease: stale(lease) if lease.page is own else SERVED
+    bench.crawl([own])
+    turn_first_route(bench, page := bench.page(), stale)
+    assert bench.serves([page])
