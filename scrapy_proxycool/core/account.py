@@ -166,7 +166,7 @@ def of_failure(page: Page, case: Case, now: float) -> Verdict | GiveUp:
     waiting = (each for each in page.standing_doubts if each.is_open)
     if any(is_dear or each.lease.elapsed > OTHER_EXITS_WAIT for each in waiting):
         return Verdict.WITHHOLD
-    if _weight(page, case) < 1 or awaits_exits_until(page) > now:
+    if _weight(page, case) < 1 or awaits_exits_until(page, case) > now:
         return Verdict.RETRY
     if any(each.is_open for each in page.standing_doubts):
         return Verdict.WITHHOLD
@@ -191,14 +191,18 @@ def _was_too_fast(doubt: Doubt) -> bool:
     return is_limit and pace.learned is not None and pace.learned.explains(doubt.lease.serial)
 
 
-def awaits_exits_until(page: Page) -> float:
+def awaits_exits_until(page: Page, case: Case) -> float:
     """For a while, a page is not given up on the word of too few addresses."""
     policy, doubts = page.policy, page.standing_doubts
     if not doubts or doubts[-1].lease.is_pinned or policy.max_attempts < USUAL_ATTEMPTS:
         return -math.inf
     last = doubts[-1]
     has_sound_exit = any(each.lease.proxy.has_served for each in doubts) and not page.is_robots
-    wanted = MANY_EXITS if last.outcome.sign is Sign.REFUSED and not has_sound_exit else 2
+    # Where good pages fail like this too, the few exits that are in service may be overworked.
+    tally = case.tally(last.kind)
+    wanted = policy.max_attempts if tally.strays > tally.stood else 2
+    if last.outcome.sign is Sign.REFUSED and not has_sound_exit:
+        wanted = MANY_EXITS
     exits, rings = len({each.lease.exit for each in doubts}), last.lease.rings
     if exits >= min(wanted, rings.size):
         return -math.inf
@@ -220,15 +224,23 @@ def exits_heard(page: Page) -> frozenset[str]:
 
 
 def not_before(doubt: Doubt, case: Case) -> float:
-    """When the page may go again. With no control, only time can rule out an outage."""
-    page, site = doubt.lease.page, doubt.lease.site
+    """When the page may go again. Its last attempt waits out what may be passing trouble."""
+    page = doubt.lease.page
     doubts, policy = page.standing_doubts, page.policy.for_cause(doubt.outcome.cause)
     wait = told_to_wait(doubt)
-    if len(doubts) > 1 and doubt in doubts and site.has_pages and not site.controls:
+    if len(doubts) > 1 and doubt in doubts and _may_pass(doubt, case):
         is_last = _weight(page, case) + 1 / witnesses_needed(doubt, page, case) >= 0.999
-        if is_last and site.last_served < doubts[0].lease.serial:
-            wait = max(wait, min(policy.cooldown, policy.max_wait))
+        wait = max(wait, min(policy.cooldown, policy.max_wait)) if is_last else wait
     return doubt.raised_at + wait
+
+
+def _may_pass(doubt: Doubt, case: Case) -> bool:
+    """Whether it may be an outage that no control can rule out, or a limit that is yet unknown."""
+    page, site = doubt.lease.page, doubt.lease.site
+    is_silent = site.last_served < page.standing_doubts[0].lease.serial
+    others = (each for run in case.runs.values() for each in run if each.lease.page is not page)
+    is_rife = not case.tally(doubt.kind).stood and any(each.kind == doubt.kind for each in others)
+    return site.has_pages and (is_rife or (is_silent and not site.controls))
 
 
 def told_to_wait(doubt: Doubt) -> float:

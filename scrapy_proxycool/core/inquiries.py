@@ -114,7 +114,7 @@ class Inquiries:
             return Verdict.WITHHOLD
         elif verdict is Verdict.RETRY and account.has_heard_enough(page, case):
             page.barred = account.exits_heard(page)
-            page.barred_until = account.awaits_exits_until(page)
+            page.barred_until = account.awaits_exits_until(page, case)
         return verdict
 
     def _of_answer(self, inquiry: Inquiry, leading: set[Hashable], now: float) -> Verdict | GiveUp:

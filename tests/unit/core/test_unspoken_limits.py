@@ -263,3 +263,17 @@ def test_ban_at_one_host_makes_the_route_the_last_choice_at_its_siblings():
     for label in (B, C):
         bench.cool(label)
     assert bench.serves_now(bench.pages(2, f"www.{SITE}"), 1)
+
+
+@pytest.mark.parametrize("refusal", [UNAVAILABLE, RESET], ids=["503", "reset"])
+@pytest.mark.parametrize("seed", [16, 17])
+def test_first_wave_of_refusals_loses_no_page_before_the_limit_is_known(refusal, seed):
+    bench, random, guard = Bench(25, seed=seed), Random(seed), Guard(bucket(2, 0.13), refusal)
+
+    def network(lease):
+        reply = guard(lease)
+        is_served = reply.result is SERVED
+        return reply._replace(seconds=random.uniform(0.4, 1.6)) if is_served else reply
+
+    bench.network = network
+    assert bench.wrong(100, 32) == []
