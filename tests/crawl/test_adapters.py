@@ -92,6 +92,7 @@ def test_impersonate_sends_robots_txt_through_socks(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts sockets through /proc")
 @pytest.mark.parametrize("setup", [name for name in CLIENTS if name == "httpx"] or ["default"])
+@pytest.mark.slow
 def test_sessions_do_not_pile_up_sockets(lab, setup):
     wanted = urls(lab, MAX_IDLE_CLIENTS + 100)
     requests = [{"url": url, "meta": {"proxycool": {"session": url}}} for url in wanted]

@@ -108,6 +108,7 @@ def test_queued_requests_leave_a_proxy_that_cools_and_the_delay_stays_per_site(l
     assert lab.hits[-1].start / len(lab.hits) > 0.04
 
 
+@pytest.mark.slow
 def test_probe_leaves_however_long_the_delay(lab):
     lab.script = lambda hit: None if lab.hits else Fault.reset()
     settings = {**QUICK, "DOWNLOAD_DELAY": 7, "PROXYCOOL_PROXIES": lab.proxy_urls[:1]}

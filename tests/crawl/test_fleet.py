@@ -79,6 +79,7 @@ def test_one_probe_among_workers_and_a_killed_owners_lease_passes_on(lab, store)
     assert all(a.end <= b.start for a, b in pairwise(lab.hits[1:4]))
 
 
+@pytest.mark.slow
 def test_redis_restart_loses_no_page_and_gets_its_state_back(lab, tmp_path):
     lab.fail(Fault.reset(), proxies=[0])
     lab.script = lambda hit: Fault.slow(0.2)
@@ -108,6 +109,7 @@ def two_sites():
         yield lab
 
 
+@pytest.mark.slow
 def test_scrapy_redis_workers_share_limits_wait_idly_and_outlive_a_kill(two_sites, redis_server):
     lab = two_sites
     settings = {
@@ -164,6 +166,7 @@ def switch(location, lab, label, state):
         )
 
 
+@pytest.mark.slow
 def test_disable_outlasts_a_probe_that_was_under_way_and_an_older_snapshot(lab, tmp_path):
     label, server = parse_url(lab.proxy_urls[0]).label, Redis(tmp_path)
 
@@ -190,6 +193,7 @@ def test_disable_outlasts_a_probe_that_was_under_way_and_an_older_snapshot(lab, 
     assert 0 not in {hit.proxy for hit in lab.hits[seen:]}
 
 
+@pytest.mark.slow
 def test_disable_and_enable_take_effect_in_a_running_crawl(lab, store, tmp_path):
     def command(*arguments):
         options = ("-s", f"PROXYCOOL_STORE={store}", "-s", f"PROXYCOOL_PROXIES={lab.proxy_urls[0]}")

@@ -157,6 +157,7 @@ def test_squid_and_tinyproxy_with_wrong_logins(proxycool_lab, tmp_path, scheme):
 @pytest.mark.parametrize(
     "fault", [Fault.reject_login(), Fault.hang(), None], ids=["407", "silent", "idle"]
 )
+@pytest.mark.slow
 def test_default_handler_does_not_pile_up_sockets(lab, fault):
     accounts = [
         lab.proxy_urls[0].replace("user0", f"user{n}") for n in range(400 if fault is None else 60)

@@ -75,7 +75,12 @@ def test_once_the_site_has_verified_an_interceptor_reads_nothing(setup, tmp_path
 
 
 @pytest.mark.parametrize(
-    "setup", [name for name in SETUPS if name not in ("impersonate", "no-reactor")]
+    "setup",
+    [
+        pytest.param(name, marks=() if name == "default" else pytest.mark.slow)
+        for name in SETUPS
+        if name not in ("impersonate", "no-reactor")
+    ],
 )
 def test_a_forged_page_that_wins_the_first_race_is_not_delivered(setup, tmp_path):
     def leads_to(proxy):

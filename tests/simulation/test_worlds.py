@@ -14,7 +14,8 @@ AMID_BANS = [("timed_bans_and_forbidden", 0), ("mixed", 621)]
 LEFT_OUT = {name_of(fault) for group in GROUPS + CONTENT_GROUPS for fault in group[1::2]}
 QUICK = [
     *((kind, 0) for kind in KINDS if kind not in LEFT_OUT and (kind, 0) not in AMID_BANS),
-    *(("mixed", seed) for seed in [1, 2, *HARD_MIXTURES, *ONCE_FAILED]),
+    *(("mixed", seed) for seed in [1, 2, *ONCE_FAILED]),
+    *(pytest.param("mixed", seed, marks=pytest.mark.slow) for seed in HARD_MIXTURES),
     *(("mixed_content", seed) for seed in (1, 2, 3)),
 ]
 
@@ -25,6 +26,7 @@ def test_the_rules_hold(kind, seed):
     assert not result.breaches, f"{result}\npython benchmarks/simulate.py {kind} --replay {seed}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "seed"), AMID_BANS)
 def test_bad_pages_amid_bans_cost_no_good_page(kind, seed):
     result = run(kind, seed)
