@@ -151,7 +151,7 @@ class Records:
     def save(self, page: CrawlPage, request: Request, *, keep: bool = False) -> dict[str, Any]:
         """`keep`: another request is about to go on with the page."""
         token = None
-        if keep and (page.doubts or page.redirects):
+        if keep and (page.doubts or page.redirects or page.refused_at):
             page.response = page.response and shortened(page.response, request)
             self._kept.keep(token := uuid.uuid4().hex, page)
         lease = page.lease if page.reading else None

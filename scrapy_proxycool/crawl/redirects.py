@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from pathlib import Path
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -14,6 +15,7 @@ from .life import is_set_up, mark_of
 from .record import KEY, CrawlPage
 
 REMEMBERED = 2000
+FILE_NAME = "proxycool-block-pages.txt"  # in JOBDIR, with a URL on each line
 
 
 class BlockPages:
@@ -27,24 +29,30 @@ class BlockPages:
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._known: Recent[str, None] = Recent(REMEMBERED)
+        self._refused: Recent[str, bool] = Recent(REMEMBERED)  # and whether that is proved
         self._served: Recent[str, None] = Recent(REMEMBERED)  # to such sessions
         self._reported: Recent[str, None] = Recent(REMEMBERED)  # by their callbacks
         self._dropped: deque[Request] = deque(maxlen=REMEMBERED)
         crawler.signals.connect(self._note_dropped, signals.request_dropped)
+        if jobdir := crawler.settings.get("JOBDIR"):  # where the duplicate filter outlives the run
+            self._path = Path(jobdir, FILE_NAME)
+            self._load()
+            crawler.signals.connect(self._save, signals.spider_closed)
 
     def refused(self, page: CrawlPage, request: Request) -> None:
-        page.refused_at |= _targets(request)
+        page.refused_at |= (targets := _targets(request))
+        for url in targets:
+            self._refused.keep(url, self._refused.get(url, False))
         if page.is_detour:  # so were the first of its run, which passed for duplicates
-            self._expose(_targets(request))
+            self._expose(targets)
 
     def served(self, page: CrawlPage, request: Request) -> None:
         if page.life and page.life.renews and not (is_set_up(request) or page.is_detour):
             for url in {request.url, *_targets(request)}:
                 self._served.keep(url, None)
-        if self._known or page.refused_at:
+        if self._refused or page.refused_at:
             for url in (targets := _targets(request)):
-                self._known.pop(url, None)
+                self._refused.pop(url, None)
             self._expose(page.refused_at - targets)
 
     def reported(self, request: Request) -> None:
@@ -66,7 +74,7 @@ class BlockPages:
 
     def _expose(self, urls: frozenset[str]) -> None:
         for url in urls:
-            self._known.keep(url, None)
+            self._refused.keep(url, True)
             for request in [each for each in self._dropped if each.url == url]:
                 self._dropped.remove(request)
                 self._follow(request)
@@ -75,7 +83,7 @@ class BlockPages:
         if KEY not in request.meta or "redirect_urls" not in request.meta or request.dont_filter:
             return
         mark = mark_of(request) if request.method in SAFE_METHODS else None
-        if request.url in self._known or request.url in self._reported:
+        if self._refused.get(request.url) or request.url in self._reported:
             self._follow(request)
         elif mark and mark.renews and request.url not in self._served:
             mark._replace(is_duplicate=True).put_on(request)
@@ -85,6 +93,15 @@ class BlockPages:
 
     def _follow(self, hop: Request) -> None:
         engine_of(self._crawler).crawl(hop.replace(dont_filter=True))
+
+    def _load(self) -> None:
+        for url in self._path.read_text("utf-8", "replace").split() if self._path.exists() else ():
+            self._refused.keep(url, True)
+
+    def _save(self) -> None:
+        """Even those without proof, which the next run would never get."""
+        if self._refused or self._path.exists():
+            self._path.write_text("".join(f"{url}\n" for url in self._refused), "utf-8")
 
 
 def _targets(request: Request) -> frozenset[str]:

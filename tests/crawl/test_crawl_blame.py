@@ -210,6 +210,21 @@ def test_pages_that_are_all_sent_to_one_block_page_do_not_vanish_as_duplicates(l
     assert [item["error"] for item in crawl.items] == ["AttemptsExhausted"] * 10
 
 
+def test_resumed_job_remembers_the_block_page_that_its_duplicate_filter_has_seen(lab, tmp_path):
+    block, spared = Fault.answer(302, headers={"Location": "/blocked"}), set()
+
+    def block_once(hit):
+        if hit.path == "/blocked":
+            return Fault.answer(403)
+        is_first = hit.path not in spared
+        spared.add(hit.path)
+        return block if is_first else None
+
+    lab.script, settings = block_once, {**QUICK, "JOBDIR": str(tmp_path)}
+    for url in urls(lab, 2):
+        assert_all_served(lab.crawl(Pages, settings, urls=[url]), [url])
+
+
 @pytest.mark.parametrize("at_first", [None, Fault.answer(403)], ids=["served", "refused once"])
 def test_true_redirects_to_one_page_are_still_duplicates(lab, at_first):
     moved, faults = Fault.answer(301, headers={"Location": "/home"}), iter([at_first])
