@@ -104,6 +104,18 @@ def second_opinions(held: Doubt) -> int:
     return sum(each is not held and each.is_like(held) for each in witnesses_of(held))
 
 
+def needs_another_exit(doubt: Doubt) -> bool:
+    """Whether a session should move for its second opinion, as no control can test its exit.
+
+    One that cannot log in again has more to lose, so it moves only for damage in transit.
+    """
+    lease = doubt.lease
+    if lease.site.controls or not lease.sighting:
+        return False
+    is_flawed = lease.site.truth.has_new_flaw(lease.sighting)
+    return is_flawed or (lease.page.blames_session and doubt.is_suspect)
+
+
 def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:
     """A retry, if the answer is likely false. None if it is worth withholding."""
     page, tally = doubt.lease.page, case.tally(doubt.kind)

@@ -135,6 +135,8 @@ class Inquiries:
         if verdict is not Verdict.DELIVER:
             return verdict
         if self._is_worth_a_retry(inquiry):
+            if lease.session and account.needs_another_exit(doubt):
+                self._dispatch.admission.sessions.move_on(lease.session, lease)
             return Verdict.RETRY
         until = doubt.raised_at + lease.page.policy.trial_timeout / 2
         if now < until and self._can_only_wait(doubt):

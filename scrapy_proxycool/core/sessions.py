@@ -147,6 +147,11 @@ class Sessions:
         if session.id == lease.session_id and session.settled_by == lease.serial:
             session.settled = False
 
+    def move_on(self, session: Session, lease: Lease) -> None:
+        """Its next page is to take another exit, if the policy lets it."""
+        if session.id == lease.session_id and lease.page.policy.session_failover == "move":
+            session.id = ""
+
     def failed(self, session: Session, lease: Lease, outcome: Outcome) -> None:
         """Until it is settled it moves freely. Behind a gateway it moves by taking a new id."""
         if session.id != lease.session_id:

@@ -137,9 +137,12 @@ class Truth:
         is_whole = not (self.is_altered(sighting) or self.is_poor(sighting))
         return self.is_sound(sighting) or (is_plain and is_whole)
 
+    def has_new_flaw(self, sighting: Sighting) -> bool:
+        return not sighting.content.flaws <= self._flaws
+
     def is_altered(self, sighting: Sighting) -> bool:
         """Whether it has a flaw that the site's true pages have not had."""
-        return self.has_history and not sighting.content.flaws <= self._flaws
+        return self.has_history and self.has_new_flaw(sighting)
 
     def is_damaged(self, sighting: Sighting) -> bool:
         """Whether such a flaw has left nothing in it to rely on."""

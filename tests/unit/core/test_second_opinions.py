@@ -39,6 +39,10 @@ SCRIPT = frozenset({"loads a script from ads.test"})
 MOVED_URL = f"http://{SITE}/moved"
 
 
+def stale(lease):
+    return body_of(lease.url, look=Look.THIN, flaws=frozenset({"is far too old"}))
+
+
 def warm():
     bench = Bench(30)
     bench.crawl(40)
@@ -322,9 +326,6 @@ def test_sessions_ban_is_not_vouched_for_by_a_control_that_comes_after_it(second
 
 
 def test_stale_page_of_a_session_does_not_excuse_the_next():
-    def stale(lease):
-        return body_of(lease.url, look=Look.THIN, flaws=frozenset({"is far too old"}))
-
     bench = warm()
     bench.crawl([bench.page(session="ann")])
     own = bench.page(session="ann")
@@ -332,3 +333,39 @@ def test_stale_page_of_a_session_does_not_excuse_the_next():
     bench.crawl([own])
     turn_first_route(bench, page := bench.page(), stale)
     assert bench.serves([page])
+
+
+def session_pages(bench, count, *, renews=False):
+    pages = [bench.page(session="ann") for _ in range(count)]
+    for page in pages:
+        page.blames_session = renews
+    return pages
+
+
+def signed_in(pages_first):
+    """A session at a site that has no page to copy, in a crawl where an answer has proved false."""
+    bench = alert(Bench(30))
+    bench.network = lambda lease: SERVED
+    bench.crawl(session_pages(bench, pages_first), 1)
+    return bench, bench.sent[-1].endpoint
+
+
+@pytest.mark.parametrize(("lie", "renews"), [(stale, False), (lambda lease: WALL, True)])
+def test_session_gets_a_second_opinion_from_another_exit(lie, renews):
+    bench, liar = signed_in(6)
+    bench.network = lambda lease: lie(lease) if lease.endpoint is liar else SERVED
+    assert bench.serves(session_pages(bench, 3, renews=renews), 1)
+
+
+def test_session_settles_down_where_every_exit_gets_stale_pages():
+    bench, _ = signed_in(6)
+    bench.network, before = stale, len(bench.sent)
+    assert len(bench.crawl(session_pages(bench, 20), 1)) == 20
+    assert len({lease.endpoint for lease in bench.sent[before:]}) <= 4
+
+
+def test_session_that_cannot_start_afresh_keeps_its_exit_for_an_odd_page():
+    bench, home = signed_in(6)
+    (receipt,) = bench.spoil(session_pages(bench, 1), thanks := foreign_page("thank you"))
+    assert bench.crawl([receipt]) == [thanks]
+    assert bench.sent[-1].endpoint is home
