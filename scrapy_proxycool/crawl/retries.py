@@ -138,7 +138,9 @@ class Retries:
         is_spent = isinstance(page.verdict, GiveUp) or (
             page.verdict is Verdict.DELIVER and self._pool.obstacle(page)
         )
-        if will_retry and is_spent:
+        if will_retry and is_spent and is_set_up(request):  # whose failure is its session's to tell
+            request.meta["dont_retry"], will_retry = True, False
+        elif will_retry and is_spent:
             request.meta["retry_times"], will_retry = page.error_attempts - 1, False
         if will_retry and response:
             page.handler.discard(request)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from programs import scrapy
-from spiders import Members, Pages, assert_all_served, failed, served, urls
+from spiders import Members, Pages, PostsLogin, assert_all_served, failed, served, urls
 
 from scrapy_proxycool.testing import Fault
 
@@ -69,6 +69,26 @@ def test_a_cached_redirect_to_the_login_page_loses_no_page(lab, tmp_path):
     settings = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path), "CONCURRENT_REQUESTS": 2}
     wanted = urls(lab, 8)
     assert_all_served(lab.crawl(Members, settings, urls=wanted, enter=lab.url("/enter")), wanted)
+
+
+def test_a_block_page_that_a_session_has_met_swallows_no_other_page(lab):
+    block = Fault.answer(302, headers={"Location": "/blocked"})
+    once = {"/p1": block, "/p2": replace(block, delay=1)}
+    lab.script = lambda hit: (
+        Fault.answer(403) if hit.path == "/blocked" else once.pop(hit.path, None)
+    )
+    *own, other = wanted = urls(lab, 3)
+    steps = [*own, {"url": other, "meta": {}}]
+    crawl = lab.crawl(PostsLogin, {"CONCURRENT_REQUESTS": 2}, urls=steps, enter=lab.url("/enter"))
+    assert_all_served(crawl, wanted)
+
+
+def test_a_login_that_meets_an_error_once_logs_none(lab):
+    errors = {"/enter": Fault.answer(500)}
+    lab.script, wanted = lambda hit: errors.pop(hit.path, None), urls(lab, 2)
+    crawl = lab.crawl(PostsLogin, urls=wanted, enter=lab.url("/enter"))
+    assert_all_served(crawl, wanted)
+    assert ([hit.method for hit in lab.hits].count("POST"), "ERROR" in crawl.log) == (2, False)
 
 
 def test_a_session_that_is_too_old_lasts_for_a_posts_redirect(lab):

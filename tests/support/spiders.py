@@ -207,6 +207,13 @@ class Unserialisable(Pages):
         return request.replace(callback=lambda response: None) if "/busy" in each else request
 
 
+class PostsLogin(Pages):
+    meta = {"proxycool": {"session": "ann"}}
+
+    async def proxycool_session_start(self, session):
+        return (await session.fetch(scrapy.Request(self.enter, method="POST"))).status == 200
+
+
 class Members(Pages):
     """Logs in at the URL `enter`, with a cookie that is new each time."""
 
