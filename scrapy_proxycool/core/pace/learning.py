@@ -14,7 +14,7 @@ UNDER, TEST_RATE, DEEPEST_CUT = 0.93, 0.7, 0.5
 FIRST_STEP, LARGEST_STEP = 0.0005, 0.01  # the rise with each success, at the usual patience
 EAGER, PATIENT, WARY = 15, 60, 1000
 STRAY = 0.03  # the share of requests that may always be refused without a cut
-MOST_CHANCE = 0.5  # a greater share is always a limit
+MOST_CHANCE = 0.75  # a greater share is always a limit
 CONVINCING = 5  # refusals, by which chance is told from a limit
 MIN_RATE = 1 / 600
 LIFTED = 3  # a pace this many times what the crawl achieves no longer holds anything back
@@ -111,8 +111,9 @@ class LearnedRate:
         is_futile = not self._fall.served and (self.rate or math.inf) < DEEPEST_CUT**2 * self._top
         if self._excess <= allowed or is_futile:
             return False
-        rate = self._before_penalty = self._cut(sending, now)
+        rate = self._cut(sending, now)
         self._begin_round(self._follow_fall(rate, achieved), latest_serial, now)
+        self._before_penalty = None if self._test else rate  # or chance could cancel every test
         return True
 
     def _cut(self, sending: float, now: float) -> float:
@@ -135,8 +136,7 @@ class LearnedRate:
         is_few = STRAY / 2 < self._fall.share < MOST_CHANCE
         if rate >= self._top or (self._fall.served and not is_few):
             self._fall, self._top = Stretch(), rate
-        has_fallen = self._fall.refused > CONVINCING and rate < TEST_RATE * self._top
-        if is_few and has_fallen and not self._is_wary:
+        if is_few and self._fall.refused > CONVINCING and rate < TEST_RATE * self._top:
             self._test = Stretch()
             return TEST_RATE * min(rate, achieved)  # the pace may not have been what binds
         return rate
