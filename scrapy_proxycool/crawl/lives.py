@@ -54,6 +54,7 @@ class Seat:
     life: Life | None = None
     waiters: list[Deferred[None]] = field(default_factory=list)
     timer: Timer | None = None
+    pause: Timer | None = None  # after a failed set-up
     last_turn: int = 0
     strikes: int = 0
     failures: int = 0
@@ -192,6 +193,7 @@ class Lives:
 
     def close(self) -> None:
         for seat in list(self._by_jar.values()):
+            _end_pause(seat)
             self._wake(seat)
 
     def _wake(self, seat: Seat) -> None:
@@ -216,12 +218,14 @@ class Lives:
             if claim.policy.session_cookiejar and seat.was_set_up:
                 self.drop_jar(seat.key)  # which is the session's own, under the user's name for it
             session = Session(self._crawler, life, claim, request)
-            deferred_from_coro(self._set_up(hook, session, seat, life))
+            deferred_from_coro(self._set_up(hook, session, seat, life, claim.policy))
         else:
             life.ready_at = self._driver.now()
         return life
 
-    async def _set_up(self, hook: Hook, session: Session, seat: Seat, life: Life) -> None:
+    async def _set_up(
+        self, hook: Hook, session: Session, seat: Seat, life: Life, policy: Policy
+    ) -> None:
         failure = await set_up(hook, session)
         if failure is None:
             life.ready_at, seat.strikes, seat.was_set_up = self._driver.now(), 0, True
@@ -231,13 +235,32 @@ class Lives:
             life.failure = failure.for_pages
             if not life.failure:
                 self._count(seat, failure)
-            self.end(life)
+            if seat.has_served and not (life.failure or life.is_over or seat.stopped):
+                self._pause(seat, life, policy)
+            else:
+                self.end(life)
         self._wake(seat)
+
+    def _pause(self, seat: Seat, life: Life, policy: Policy) -> None:
+        """The login has worked before, so its few tries are spread out to outlast an outage."""
+        seconds = min(policy.cooldown * 2 ** (seat.failures - 1), policy.max_cooldown)
+        if seat.strikes == MAX_STRIKES - 1 or seat.failures == MAX_FAILURES - 1:
+            seconds = policy.max_cooldown
+            logger.warning(
+                "%s keeps failing at %s, so a session waits %gs for what may be its last try",
+                *(HOOK, seat.site, seconds),
+                extra={"spider": self._crawler.spider},
+            )
+        seat.pause = self._driver.clock.callLater(seconds, lambda: self._resume(seat, life))
+
+    def _resume(self, seat: Seat, life: Life) -> None:
+        seat.pause = None
+        self.end(life)
 
     def _count(self, seat: Seat, failure: Failure) -> None:
         logger.debug("%s failed at %s: %s", HOOK, seat.site, failure.why)
         seat.failures += 1
-        seat.strikes += not (failure.is_exits or (failure.was_blocked and seat.has_served))
+        seat.strikes += not (failure.is_exits or (failure.is_unclear and seat.has_served))
         if seat.stopped or (seat.strikes < MAX_STRIKES and seat.failures < MAX_FAILURES):
             return
         why = f"{HOOK} failed {seat.failures} times in a row; the last time, {failure.why}"
@@ -259,6 +282,7 @@ class Lives:
             return
         seat = self._by_jar.pop(life.jar)
         life.is_over, seat.life = True, None
+        _end_pause(seat)
         self.drop_jar(life.jar)
         if life.served:
             seat.has_served, seat.failures = True, 0
@@ -282,6 +306,12 @@ class Lives:
     def drop_jar(self, jar: Hashable) -> None:
         if cookies := self._crawler.get_downloader_middleware(CookiesMiddleware):
             cookies.jars.pop(jar, None)
+
+
+def _end_pause(seat: Seat) -> None:
+    if seat.pause:
+        seat.pause.cancel()
+    seat.pause = None
 
 
 def _exclusive_size(claim: Claim, pool: Pool) -> int:

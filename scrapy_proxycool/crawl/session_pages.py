@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 
 from scrapy import Request
 from scrapy.http import Response
-from scrapy.utils.httpobj import urlparse_cached
 
 from ..core.events import GiveUp, Reason, Verdict
 from ..core.outcome import ANSWERED, Outcome, Sign
@@ -19,6 +18,7 @@ from .life import MARK, MAX_LIVES_SPENT, Life, Mark, exit_of, is_set_up, mark_of
 from .lives import Lives
 from .meta import Claim, PageReader
 from .record import CrawlPage, is_successor
+from .set_up import may_log_in
 
 MAX_REWINDS = 30
 
@@ -121,7 +121,7 @@ class SessionPages:
         if not (life and life.renews):
             return False
         if is_set_up(request):  # a wrong password must not be tried through exit after exit
-            return life.exit is not None or _may_log_in(request)
+            return life.exit is not None or may_log_in(request)
         return life.is_over or life.served > 0
 
     def judge(self, request: Request, page: CrawlPage) -> None:
@@ -226,11 +226,6 @@ class SessionPages:
 
 def _is_safe(request: Request) -> bool:
     return request.method in SAFE_METHODS
-
-
-def _may_log_in(request: Request) -> bool:
-    has_secret = urlparse_cached(request).query or b"Authorization" in request.headers
-    return bool(has_secret or request.cookies) or not _is_safe(request)
 
 
 def _deserves_another_exit(request: Request, page: CrawlPage) -> bool:

@@ -11,6 +11,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.httpobj import urlparse_cached
 
 from ..compat.engine import engine_of
 from ..core.events import GiveUp, Reason
@@ -36,10 +37,16 @@ def hook_of(spider: object) -> Hook | None:
     return hook
 
 
+def may_log_in(request: Request) -> bool:
+    has_secret = urlparse_cached(request).query or b"Authorization" in request.headers
+    return bool(has_secret or request.cookies) or request.method not in SAFE_METHODS
+
+
 class Failure(NamedTuple):
     why: str
     is_exits: bool = False  # the site never got to say whether the login is right
-    was_blocked: bool = False  # which is how a ban looks, but also a wrong password at some sites
+    # It was blocked, or sent no login that we can see. A wrong password can look so too.
+    is_unclear: bool = False
     error: Exception | None = None  # of the hook's own
     for_pages: GiveUp | None = None  # it is what they would have met themselves
 
@@ -58,7 +65,11 @@ class Session:
         # The login must land where the session's pages will look for it.
         shared = () if claim.session is None else ("cookiejar", "playwright_context")
         self._meta = {name: page.meta[name] for name in shared if name in page.meta}
-        self._was_blocked = False
+        self._was_blocked = self._has_sent_login = False
+
+    @property
+    def _is_unclear(self) -> bool:
+        return self._was_blocked or not self._has_sent_login
 
     async def fetch(self, request: Request) -> Response:
         """Download through the middlewares, with the session's exit and cookies."""
@@ -69,6 +80,7 @@ class Session:
         request = request.replace(meta=meta, callback=NO_CALLBACK, errback=None)
         is_safe = request.method in SAFE_METHODS
         Mark(self._life.jar, request.url, 0, is_safe, is_set_up=True).put_on(request)
+        self._has_sent_login |= may_log_in(request)
         engine = engine_of(self._crawler)
         response: Response = await (
             engine.download_async(request)
@@ -89,8 +101,8 @@ async def set_up(hook: Hook, session: Session) -> Failure | None:
         return Failure(why, for_pages=GiveUp(reason, why))
     except ProxyCoolError as error:
         is_answered = error.response is not None
-        return Failure(str(error), is_exits=not is_answered, was_blocked=is_answered)
+        return Failure(str(error), is_exits=not is_answered, is_unclear=is_answered)
     except Exception as error:
         why = f"it raised {type(error).__name__}: {printable(str(error))}"
-        return Failure(why, was_blocked=session._was_blocked, error=error)
-    return Failure("it returned False", was_blocked=session._was_blocked)
+        return Failure(why, is_unclear=session._is_unclear, error=error)
+    return Failure("it returned False", is_unclear=session._is_unclear)

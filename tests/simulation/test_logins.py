@@ -10,7 +10,7 @@ import pytest
 
 from scrapy_proxycool.crawl import session_pages
 
-from .faults.logins import ENTER, FORM, ExpiringLogins
+from .faults.logins import ENTER, FORM, SIGN_IN, ExpiringLogins
 from .faults.routes import BLOCK_PAGE
 from .faults.tiers import Tiers
 from .run import run
@@ -139,6 +139,28 @@ class MarkedCookie(Fault):
         return Reply(403) if len(self._seen[visit.cookies]) > 3 else None
 
 
+class BackSoon(Fault):
+    """From the second login on, and for two minutes, some paths answer with a notice."""
+
+    stage, harm = Stage.ROUTE, Harm.PATH
+
+    def __init__(self, world):
+        self.path, self._forms, self._until = FORM, 0, math.inf
+
+    def meet(self, visit):
+        self._forms += visit.page.path == FORM
+        if self._forms > 1:
+            self._until = min(self._until, visit.start + 120)
+        is_down = visit.page.path.startswith(self.path) and visit.start < self._until < math.inf
+        return Reply(body=f"<h1>Back soon. {SIGN_IN} later</h1>".encode()) if is_down else None
+
+
+def maintenance(path):
+    world = members(BackSoon, pages=12, most_pages=4)
+    world.faults[0].path = path
+    return world
+
+
 def marked_cookie(pool):
     world = World(Random(1), [MarkedCookie], 70)
     for page in world.pages:
@@ -161,6 +183,8 @@ WORLDS = {
     "expiry": lambda: members(pages=12, most_pages=4),
     "expiry, reported": lambda: members(pages=12, most_pages=4, ban_patterns=[]),
     "expiry, unmarked": lambda: members(pages=12, most_pages=6, ban_patterns=["nowhere"]),
+    "maintenance": lambda: maintenance("/"),
+    "maintenance of logins": lambda: maintenance(ENTER),
     "short lives": short_lives,
     "expired at once": expired_at_once,
     "blocked before any page": lambda: unmarked_block(2),
@@ -215,6 +239,12 @@ def test_a_bug_in_the_hook_is_shown_once_and_blames_no_proxy():
     seen = crawl("bug", may_break=["no_page_is_lost"])
     assert (seen["errors"], seen["cooled"]) == ({"SessionLost": 24}, [])
     assert sum("Traceback" in line and "no such form" in line for line in seen["said"]) == 1
+
+
+@pytest.mark.parametrize("name", ["maintenance", "maintenance of logins"])
+def test_a_login_that_has_worked_outlasts_the_sites_maintenance(name):
+    seen = crawl(name, may_break=["requests_are_bounded"])
+    assert (seen["callbacks"], seen["errors"]) == (12, {})
 
 
 def test_a_session_starts_afresh_after_its_pages():
