@@ -66,7 +66,8 @@ def judge(pages, world, lab, crawl, folder, origin):
     for name, count in faults.items():
         print(f"  {'FAIL' if count else 'ok'}: {name}: {count:d}", flush=True)
     unended = {number: "nothing" for number in range(pages) if not endings[number]}
-    tell_stories(dict(list((wrong | unended).items())[:STORIES]), lab)
+    worst_first = {number: wrong[number] for number in false} | unended | wrong
+    tell_stories(dict(list(worst_first.items())[:STORIES]), lab)
     return not any(faults.values())
 
 

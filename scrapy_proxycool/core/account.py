@@ -148,6 +148,14 @@ def may_be_outage(witnesses: list[Doubt]) -> bool:
     return max(each.follows for each in witnesses) < first.serial < first.last_served
 
 
+def is_last_answer(doubt: Doubt, page: Page) -> bool:
+    """Whether the page has been asked often enough. It does not end on an outvoted answer."""
+    answers = [each for each in page.doubts if each.is_answer and each.lease.page is page]
+    votes = len(_alike(doubt, page))
+    is_outvoted = any(len(_alike(each, page)) > votes for each in answers)
+    return len(answers) >= (MOST_WITNESSES if is_outvoted else page.policy.max_attempts)
+
+
 def rival_of(doubt: Doubt, case: Case) -> Doubt | None:
     """Another page or redirect that the same URL has got more often, and that could be true."""
     page, votes = doubt.lease.page, len(_alike(doubt, doubt.lease.page))

@@ -190,17 +190,16 @@ class Inquiries:
         return Verdict.DELIVER
 
     def _is_worth_a_retry(self, inquiry: Inquiry) -> bool:
-        """Whether all has been heard, and the answer is outvoted or has no word but its own."""
+        """Whether all has been heard, and the answer is outvoted or short of witnesses."""
         doubt, lease, page = inquiry.doubt, inquiry.doubt.lease, inquiry.lease.page
-        answers = sum(each.is_answer and each.lease.page is page for each in page.doubts)
-        is_spent = answers >= page.policy.max_attempts or account.obstacle(page)
+        is_spent = account.is_last_answer(doubt, page) or account.obstacle(page)
         if is_spent or self._results.is_ordinary(lease):
             return False
         case = self._evidence.case(lease.site)
         rival = account.rival_of(doubt, case)
         if self._may_ask_again(lease):
-            needs_another = account.witnesses_needed(doubt, page, case) > 1
-            return bool(rival) or (needs_another and not account.second_opinions(doubt))
+            needed = account.witnesses_needed(doubt, page, case)
+            return bool(rival) or 1 + account.second_opinions(doubt) < needed
         # On healthy proxies a page that is outvoted is likely a link that works only once.
         has_flaws = bool(lease.sighting and lease.site.truth.is_altered(lease.sighting))
         is_moved = rival and not (rival.lease.sighting or lease.site.truth.has_history)

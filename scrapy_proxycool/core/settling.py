@@ -189,10 +189,10 @@ class Settling:
         self._results.doubted(doubt, now)
 
     def _may_be_lie(self, doubt: Doubt) -> bool:
-        """Whether it is altered, or is the very answer in doubt, so that another must be asked."""
+        """Whether it is odd, or is the very answer in doubt, so that another must be asked."""
         run = self._evidence.case(doubt.lease.site).runs.get(doubt.lease.proxy, ())
         answer, sighting = doubt.lease.answer, doubt.lease.sighting
-        if (answer and answer.target) or (sighting and doubt.lease.site.truth.is_altered(sighting)):
+        if (answer and answer.target) or (sighting and doubt.lease.site.truth.is_odd(sighting)):
             return True
         return any(e.kind == doubt.kind for e in run)
 

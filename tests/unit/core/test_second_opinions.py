@@ -7,6 +7,7 @@ from random import Random
 import pytest
 from bench import (
     ADVERT,
+    BANNED,
     HANG,
     LOGIN_URL,
     NOT_FOUND,
@@ -32,6 +33,7 @@ from bench import (
 from scrapy_proxycool.core.content import Look
 from scrapy_proxycool.core.controls import OVERDRAFT
 from scrapy_proxycool.core.outcome import SERVED
+from scrapy_proxycool.core.page import Purpose
 from scrapy_proxycool.core.records import HANDFUL
 
 WALL = foreign_page("blocked")
@@ -369,3 +371,39 @@ def test_session_that_cannot_start_afresh_keeps_its_exit_for_an_odd_page():
     (receipt,) = bench.spoil(session_pages(bench, 1), thanks := foreign_page("thank you"))
     assert bench.crawl([receipt]) == [thanks]
     assert bench.sent[-1].endpoint is home
+
+
+def test_control_that_comes_back_as_a_soft_ban_makes_no_friend_of_it():
+    bench, ban = warm(), web_page("slow down", "notice", size=190)
+    gone, bans = bench.page(), [ban]
+
+    def network(lease):
+        if bans and lease.page.purpose is Purpose.CONTROL:
+            return bans.pop()
+        return NOT_FOUND if lease.url == gone.url else SERVED
+
+    bench.network = network
+    bench.crawl([gone])
+    assert not bans
+    bench.network = lambda lease: SERVED
+    bench.crawl(100)
+    turn_first_route(bench, page := bench.page(), lambda lease: ban)
+    assert bench.serves([page])
+
+
+def test_page_that_is_gone_does_not_end_on_a_stray_answer_at_its_last_attempt():
+    bench = alert(warm())
+    turn_first_route(bench, page := bench.page(), lambda lease: NOT_FOUND)
+    assert bench.serves([page])  # so a 404 now needs every attempt
+    gone, answers = bench.page(), [WALL, *[NOT_FOUND] * 5]
+    bench.network = lambda lease: (
+        SERVED if lease.url != gone.url else answers.pop() if answers else NOT_FOUND
+    )
+    assert bench.crawl([gone]) == [NOT_FOUND]
+
+
+def test_two_thin_first_pages_do_not_outweigh_many_refusals():
+    bench, ban = alert(Bench(30)), foreign_page("slow down")
+    first, answers = bench.page(), iter([*[BANNED] * 3, ban, ban, *[BANNED] * 10])
+    bench.network = lambda lease: next(answers, SERVED)
+    assert bench.serves([first])
