@@ -198,7 +198,7 @@ class Inquiries:
         case = self._evidence.case(lease.site)
         rival = account.rival_of(doubt, case)
         if self._may_ask_again(lease):
-            needed = account.witnesses_needed(doubt, page, case)
+            needed = max(account.witnesses_needed(doubt, page, case), 1 + inquiry.was_controlled)
             return bool(rival) or 1 + account.second_opinions(doubt) < needed
         # On healthy proxies a page that is outvoted is likely a link that works only once.
         has_flaws = bool(lease.sighting and lease.site.truth.is_altered(lease.sighting))

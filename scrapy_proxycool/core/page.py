@@ -41,6 +41,7 @@ class Page:
     may_retry: bool = True
     error_attempts: int = 1  # how many Scrapy allows for an error status
     is_robots: bool = False
+    is_set_up: bool = False  # of a session, which has come for the login page or its like
     renders: bool = False
     replica: object = None  # what the caller needs to copy the request, where that is harmless
     has_cookies: bool = False  # which a copy would lack

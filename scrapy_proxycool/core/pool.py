@@ -162,6 +162,11 @@ class Pool:
             if purpose is not Purpose.WORK:
                 return Verdict.DELIVER
             self._breakers.make_stale(lease)
+        if lease.page.is_set_up and answer and answer.content:
+            # It is taken as it comes, but a notice that all pages get must vouch for nothing.
+            lease.answer = answer._replace(content=None)
+            if lease.site.truth.has_met_elsewhere(answer.content, lease.url):
+                return Verdict.DELIVER
         doubt = self._read(lease, outcome, quota, now)
         verdict: Verdict | GiveUp = Verdict.DELIVER
         if purpose is Purpose.WORK:

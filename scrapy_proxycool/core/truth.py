@@ -112,6 +112,10 @@ class Truth:
         sighting.shape.credit = min(sighting.shape.credit + 1, REMEMBERED)
         self.has_history = True
 
+    def has_met_elsewhere(self, content: Content, url: str) -> bool:
+        """Whether another URL has got its words lately."""
+        return self._urls.get(content.digest, url) != url
+
     def is_ordinary(self, sighting: Sighting) -> bool:
         """An API with few answers repeats itself all the time, so there that raises no doubt."""
         look = sighting.content.look
@@ -208,6 +212,8 @@ class Truth:
             return False
         words = set(other.words)
         is_same_page = len(words.intersection(mine.words)) >= SAME_WORDS * max(len(words), 1)
+        if doubted.shape.is_slight:  # so it has that much in common with any short page
+            is_same_page = mine.digest == other.digest
         is_better = (
             bool(other.flaws - mine.flaws)
             if is_same_page

@@ -80,7 +80,8 @@ class SessionPages:
         if life.renews and page.policy.session_failover == "fail":
             page.policy = replace(page.policy, session_failover="move")
         if is_set_up(request):  # the login page is just what it has come for
-            page.policy = replace(page.policy, ban_patterns=(), ok_patterns=(), check_pages=False)
+            page.policy = replace(page.policy, ban_patterns=(), ok_patterns=())
+            page.is_set_up = True
         if life.renews and life.exit is None and not page.tried:
             page.tried = self._lives.shunned(page.site)
 

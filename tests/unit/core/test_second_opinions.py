@@ -12,6 +12,7 @@ from bench import (
     LOGIN_URL,
     NOT_FOUND,
     OTHER,
+    RESET,
     SITE,
     THROTTLED,
     TO_LOGIN,
@@ -407,3 +408,51 @@ def test_two_thin_first_pages_do_not_outweigh_many_refusals():
     first, answers = bench.page(), iter([*[BANNED] * 3, ban, ban, *[BANNED] * 10])
     bench.network = lambda lease: next(answers, SERVED)
     assert bench.serves([first])
+
+
+def test_soft_ban_is_not_taken_for_another_layout_of_a_short_page():
+    bench, frame = warm(), [f"menu{letter}".encode() for letter in "abcdefghijklmnopqrstuvwxyz"]
+
+    def framed(page, word):
+        return page._replace(content=replace(page.content, words=[*frame, word]))
+
+    ban, true = framed(web_page("slow down", "notice", size=190), b"wait"), body_of("contact")
+    url = (page := bench.page()).url
+    answers = [framed(true, b"write"), ban]
+    bench.network = lambda lease: answers.pop() if lease.url == url else SERVED
+    assert bench.crawl([page]) == [framed(true, b"write")]
+
+
+def test_false_404_does_not_stand_on_a_control_that_could_not_be_decided():
+    bench = alert(warm())
+    bench.crawl(bench.spoil(bench.pages(8), NOT_FOUND), 1)
+    bench.network = lambda lease: SERVED
+    bench.crawl(4)
+    failures = [RESET]
+
+    def others(lease):
+        return failures.pop() if failures and lease.page.purpose is Purpose.CONTROL else SERVED
+
+    turn_first_route(bench, page := bench.page(), lambda lease: NOT_FOUND, others)
+    assert bench.serves([page])
+    assert not failures
+
+
+def test_first_page_that_some_exits_get_is_not_given_up_for_the_refusals_of_others():
+    bench, thin = alert(Bench(30)), foreign_page("no results")
+    bench.network = lambda lease: SERVED
+    bench.crawl(bench.pages(200, OTHER), 30)
+    first, own = bench.page(), iter([thin, *[BANNED] * 8])
+    bench.network = lambda lease: next(own, thin) if lease.page is first else BANNED
+    assert bench.crawl([first]) == [thin]
+
+
+def test_logins_that_meet_a_maintenance_page_do_not_vouch_for_it():
+    bench, notice = alert(warm()), foreign_page("back soon")
+    ends = bench.now + 20
+    bench.network = lambda lease: notice if bench.now < ends else SERVED
+    logins = [bench.page(session=number) for number in range(300)]
+    for login in logins:
+        login.is_set_up = True
+    pages = bench.pages(2)
+    assert notice not in bench.crawl([*pages, *logins], 6)[:2]
