@@ -84,10 +84,17 @@ class Case:
         """How many endpoints the site has failed in its run, with hearsay counting for little."""
         return _voices(self.run)
 
-    def is_full(self, proxy: Proxy) -> bool:
-        """Whether the route's run lacks only its proof, so that it should get no more work."""
+    def lacks_only_proof(self, proxy: Proxy) -> bool:
+        """Whether the route's run is long enough to convict it."""
         run = self.runs.get(proxy)
         return run is not None and _length(run) >= self.run_needed(run[-1])
+
+    def is_full(self, proxy: Proxy) -> bool:
+        """Whether the route should get no more work. A control is cheaper than more retries."""
+        run = self.runs.get(proxy)
+        if run and run[-1].lease.site.controls:
+            return len(run) >= self.run_needed(run[-1])
+        return self.lacks_only_proof(proxy)
 
 
 class Evidence:

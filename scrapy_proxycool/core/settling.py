@@ -118,9 +118,10 @@ class Settling:
 
     def _settle_without_control(self, doubt: Doubt, now: float) -> None:
         site, proxy, evidence = doubt.lease.site, doubt.lease.proxy, self._evidence
-        if not evidence.case(site).is_full(proxy):
+        case = evidence.case(site)
+        if not case.is_full(proxy):
             evidence.charge(doubt)
-        elif evidence.is_damning(doubt):
+        elif case.lacks_only_proof(proxy) and evidence.is_damning(doubt):
             evidence.convict_route(doubt, "so many pages in a row, and nothing to compare", now)
         else:
             evidence.acquit(site, proxy)
