@@ -198,8 +198,9 @@ class Inquiries:
         case = self._evidence.case(lease.site)
         rival = account.rival_of(doubt, case)
         if self._may_ask_again(lease):
-            needed = max(account.witnesses_needed(doubt, page, case), 1 + inquiry.was_controlled)
-            return bool(rival) or 1 + account.second_opinions(doubt) < needed
+            is_route_sound = not (doubt.is_cleared or inquiry.was_controlled)
+            heard = is_route_sound + account.second_opinions(doubt)
+            return bool(rival) or heard < account.witnesses_needed(doubt, page, case)
         # On healthy proxies a page that is outvoted is likely a link that works only once.
         has_flaws = bool(lease.sighting and lease.site.truth.is_altered(lease.sighting))
         is_moved = rival and not (rival.lease.sighting or lease.site.truth.has_history)

@@ -1,5 +1,6 @@
 """The pool's own requests: when they are sent, what they may copy, and how few they are."""
 
+from collections import Counter
 from random import Random
 
 import pytest
@@ -264,3 +265,20 @@ def test_queued_scout_stays_home_once_an_endpoint_works():
     [scout] = bench.pool.advance(bench.now)
     bench.report(lease)
     assert (bench.depart(scout.lease), bench.site().in_flight) == (None, 0)
+
+
+def test_banned_routes_do_not_pass_retries_round_and_round():
+    bench, served, refused = Bench(20), Counter(), []
+    bench.crawl(200)
+    lifted_at = bench.now + 60
+
+    def network(lease):
+        served[lease.endpoint] += 1
+        if bench.now < lifted_at and served[lease.endpoint] > 14:
+            refused.append(lease)
+            return BANNED
+        return SERVED
+
+    bench.network = network
+    assert bench.serves(400)
+    assert len(refused) <= 2 * 20

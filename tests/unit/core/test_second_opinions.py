@@ -423,19 +423,18 @@ def test_soft_ban_is_not_taken_for_another_layout_of_a_short_page():
     assert bench.crawl([page]) == [framed(true, b"write")]
 
 
-def test_false_404_does_not_stand_on_a_control_that_could_not_be_decided():
+@pytest.mark.parametrize("control", [RESET, NOT_FOUND])
+def test_false_404_does_not_stand_on_a_control_that_showed_nothing(control):
     bench = alert(warm())
-    bench.crawl(bench.spoil(bench.pages(8), NOT_FOUND), 1)
+    bench.crawl(bench.spoil(bench.pages(20), NOT_FOUND), 1)
     bench.network = lambda lease: SERVED
-    bench.crawl(4)
-    failures = [RESET]
+    bench.crawl(40)
 
     def others(lease):
-        return failures.pop() if failures and lease.page.purpose is Purpose.CONTROL else SERVED
+        return control if lease.page.purpose is Purpose.CONTROL else SERVED
 
     turn_first_route(bench, page := bench.page(), lambda lease: NOT_FOUND, others)
     assert bench.serves([page])
-    assert not failures
 
 
 def test_first_page_that_some_exits_get_is_not_given_up_for_the_refusals_of_others():
