@@ -144,6 +144,8 @@ def is_agreed(held: Doubt) -> bool:
 
 def may_be_outage(witnesses: list[Doubt]) -> bool:
     """Whether pages have been served only since they all came, as after maintenance or a ban."""
+    if not witnesses:
+        return False
     first = min(witnesses, key=lambda each: each.lease.serial).lease
     return max(each.follows for each in witnesses) < first.serial < first.last_served
 
@@ -177,7 +179,7 @@ def _alike(doubt: Doubt, page: Page) -> list[Doubt]:
     return [e for e in page.doubts if e.is_like(doubt) and e.lease.url == doubt.lease.url]
 
 
-def of_failure(page: Page, case: Case, now: float) -> Verdict | GiveUp:
+def of_failure(page: Page, case: Case, now: float, *, may_ask_again: bool) -> Verdict | GiveUp:
     """WITHHOLD while it has failed often enough, but its routes have yet to be shown sound."""
     if why := obstacle(page):
         return why
@@ -190,7 +192,8 @@ def of_failure(page: Page, case: Case, now: float) -> Verdict | GiveUp:
         return Verdict.RETRY
     if any(each.is_open for each in page.standing_doubts):
         return Verdict.WITHHOLD
-    return exhausted(page)
+    is_unbound = may_ask_again and page.policy.max_attempts >= USUAL_ATTEMPTS
+    return Verdict.RETRY if is_unbound and may_be_outage(page.standing_doubts) else exhausted(page)
 
 
 def _weight(page: Page, case: Case) -> float:

@@ -104,7 +104,9 @@ class Inquiries:
     def _of_failure(self, inquiry: Inquiry, now: float) -> Verdict | GiveUp:
         doubt, page = inquiry.doubt, inquiry.lease.page
         case = self._evidence.case(doubt.lease.site)
-        verdict = account.of_failure(page, case, now)
+        verdict = account.of_failure(
+            page, case, now, may_ask_again=self._may_ask_again(doubt.lease)
+        )
         if self._controls.is_closing:
             return Verdict.RETRY if verdict is Verdict.WITHHOLD else verdict
         if verdict is Verdict.WITHHOLD:
@@ -198,9 +200,10 @@ class Inquiries:
         case = self._evidence.case(lease.site)
         rival = account.rival_of(doubt, case)
         if self._may_ask_again(lease):
-            is_route_sound = not (doubt.is_cleared or inquiry.was_controlled)
-            heard = is_route_sound + account.second_opinions(doubt)
-            return bool(rival) or heard < account.witnesses_needed(doubt, page, case)
+            # A false error looks like a true one, and its route may have stopped lying since.
+            is_error = lease.answer is not None and lease.answer.status >= 400
+            needed = max(account.witnesses_needed(doubt, page, case), 1 + is_error)
+            return bool(rival) or 1 + account.second_opinions(doubt) < needed
         # On healthy proxies a page that is outvoted is likely a link that works only once.
         has_flaws = bool(lease.sighting and lease.site.truth.is_altered(lease.sighting))
         is_moved = rival and not (rival.lease.sighting or lease.site.truth.has_history)

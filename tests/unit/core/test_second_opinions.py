@@ -455,3 +455,27 @@ def test_logins_that_meet_a_maintenance_page_do_not_vouch_for_it():
         login.is_set_up = True
     pages = bench.pages(2)
     assert notice not in bench.crawl([*pages, *logins], 6)[:2]
+
+
+def test_false_404_does_not_stand_because_its_route_has_stopped_lying():
+    bench = alert(warm())
+    bench.crawl(bench.spoil(bench.pages(20), NOT_FOUND), 1)
+    lies = [NOT_FOUND]
+    bench.network = lambda lease: lies.pop() if lies else SERVED
+    assert bench.serves(1)
+
+
+def test_page_that_failed_only_during_a_short_outage_is_asked_for_again():
+    bench, errors = alert(warm()), [UNAVAILABLE] * 3
+    page = bench.page(error_attempts=3)
+    bench.network = lambda lease: errors.pop() if errors else SERVED
+    assert bench.serves([page])
+
+
+@pytest.mark.parametrize("refusals", range(3, 12))
+def test_session_loses_no_page_to_a_proxy_that_is_throttled_for_a_while(refusals):
+    bench = alert(warm())
+    assert bench.serves([bench.page(session=1) for _ in range(3)])
+    home, errors = bench.sent[-1].endpoint, [THROTTLED] * refusals
+    bench.network = lambda lease: errors.pop() if errors and lease.endpoint is home else SERVED
+    assert bench.serves([bench.page(session=1)])
