@@ -159,10 +159,11 @@ def is_last_answer(doubt: Doubt, page: Page) -> bool:
 
 
 def rival_of(doubt: Doubt, case: Case) -> Doubt | None:
-    """Another page or redirect that the same URL has got more often, and that could be true."""
-    page, votes = doubt.lease.page, len(_alike(doubt, doubt.lease.page))
-    rivals = (each for each in page.doubts if each.lease.url == doubt.lease.url and _is_page(each))
-    credible = (each for each in rivals if not case.is_discredited(each.lease, each.kind))
+    """Another page or redirect that could be true, and that the URL has got more often or since."""
+    page, alike = doubt.lease.page, _alike(doubt, doubt.lease.page)
+    votes = 0 if doubt.is_suspect and may_be_outage(alike) else len(alike)
+    others = (e for e in page.doubts if e.lease.url == doubt.lease.url and e not in alike)
+    credible = (e for e in others if _is_page(e) and not case.is_discredited(e.lease, e.kind))
     return next((each for each in credible if len(_alike(each, page)) > votes), None)
 
 

@@ -207,7 +207,7 @@ class Inquiries:
         # On healthy proxies a page that is outvoted is likely a link that works only once.
         has_flaws = bool(lease.sighting and lease.site.truth.is_altered(lease.sighting))
         is_moved = rival and not (rival.lease.sighting or lease.site.truth.has_history)
-        return bool(rival and (has_flaws or is_moved))
+        return bool(rival and (has_flaws or is_moved or account.has_come_before(doubt)))
 
     def _may_ask_again(self, lease: Lease) -> bool:
         """Only where answers have been proving false is one given up with no better in hand."""

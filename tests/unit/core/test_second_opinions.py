@@ -479,3 +479,18 @@ def test_session_loses_no_page_to_a_proxy_that_is_throttled_for_a_while(refusals
     home, errors = bench.sent[-1].endpoint, [THROTTLED] * refusals
     bench.network = lambda lease: errors.pop() if errors and lease.endpoint is home else SERVED
     assert bench.serves([bench.page(session=1)])
+
+
+@pytest.mark.parametrize("is_alert", [False, True])
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_maintenance_page_does_not_outvote_the_redirect_that_comes_after_it(count, is_alert):
+    bench, notice = alert(warm()) if is_alert else warm(), foreign_page("back soon")
+    pages, before = bench.pages(count), len(bench.sent)
+    moves = {page.url: redirect_to(f"{page.url}/new") for page in pages}
+
+    def network(lease):
+        is_over = any(each.page.purpose is Purpose.CONTROL for each in bench.sent[before:])
+        return moves.get(lease.url, SERVED) if is_over else notice
+
+    bench.network = network
+    assert bench.crawl(pages) == [body_of(f"{url}/new") for url in moves]
