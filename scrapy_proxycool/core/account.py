@@ -225,7 +225,7 @@ def awaits_exits_until(page: Page, case: Case) -> float:
     # Where good pages fail like this too, the few exits that are in service may be overworked.
     tally = case.tally(last.kind)
     wanted = policy.max_attempts if tally.strays > tally.stood else 2
-    has_got_past = any(each.is_answer for each in page.doubts)
+    has_got_past = not last.outcome.is_reported and any(each.is_answer for each in page.doubts)
     if last.outcome.sign is Sign.REFUSED and (has_got_past or not has_sound_exit):
         wanted = MANY_EXITS
     exits, rings = len({each.lease.exit for each in doubts}), last.lease.rings
