@@ -57,7 +57,7 @@ def judge(pages, world, lab, crawl, folder, origin):
         "kinds of false page or expiry that never came": sum(not sent[name] for name in hazards),
         "requests sooner than route_delay allows": sum(gap < ROUTE_DELAY - LAG for gap in gaps),
         "requests that went direct": sum(hit.proxy is None for hit in lab.hits),
-        "probes beside another": doubled,
+        "probes beside another": len(doubled),
         "passwords in the DEBUG log or on disk": leaks(crawl, folder),
         "errors logged": crawl.stats.get("log_count/ERROR", 0),
         "memory grew over 10% in the second half": memory[-1] > 1.1 * memory[half - 1],
@@ -68,6 +68,8 @@ def judge(pages, world, lab, crawl, folder, origin):
     unended = {number: "nothing" for number in range(pages) if not endings[number]}
     worst_first = {number: wrong[number] for number in false} | unended | wrong
     tell_stories(dict(list(worst_first.items())[:STORIES]), lab)
+    for first, second in doubled[:STORIES]:
+        print(f"\nTwo probes until {first.end:.2f} s", line_of(first), line_of(second), sep="\n  ")
     return not any(faults.values())
 
 
@@ -114,7 +116,7 @@ def gaps_on_delayed_routes(lab):
 
 
 def double_probes(lab, states, origin):
-    """Count the hits that overlap on a proxy between its cooling and its return."""
+    """The hits that overlap on a proxy between its cooling and its return, and how many came."""
     numbers = {parse_url(url).label: number for number, url in enumerate(lab.proxy_urls)}
     spells = defaultdict(list)
     for label, state, at in states:
@@ -128,7 +130,8 @@ def double_probes(lab, states, origin):
     for hit in lab.hits:
         if any(start < hit.start < end for start, end in spells[hit.proxy]):
             probes[hit.proxy].append(hit)
-    doubled = sum(b.start < surely_until(a) for own in probes.values() for a, b in pairwise(own))
+    pairs = (pair for own in probes.values() for pair in pairwise(own))
+    doubled = [(a, b) for a, b in pairs if b.start < surely_until(a)]
     return doubled, sum(map(len, probes.values()))
 
 

@@ -47,7 +47,9 @@ class BlockPages:
             self._expose(targets)
 
     def served(self, page: CrawlPage, request: Request) -> None:
-        if page.life and page.life.renews and not (is_set_up(request) or page.is_detour):
+        if is_set_up(request):  # it is taken as it comes, so it proves nothing
+            return
+        if page.life and page.life.renews and not page.is_detour:
             for url in {request.url, *_targets(request)}:
                 self._served.keep(url, None)
         if self._refused or page.refused_at:

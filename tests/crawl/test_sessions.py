@@ -83,6 +83,22 @@ def test_a_block_page_that_a_session_has_met_swallows_no_other_page(lab):
     assert_all_served(crawl, wanted)
 
 
+def test_a_login_that_is_sent_to_a_block_page_does_not_clear_its_name(lab):
+    block = Fault.answer(302, headers={"Location": "/blocked"})
+    once = {"/p1": block, "/enter": replace(block, delay=1.5), "/p2": replace(block, delay=3)}
+
+    def site(hit):
+        if hit.path != "/blocked":
+            return once.pop(hit.path, None)
+        return None if hit.headers.get("referer", "").endswith("/enter") else Fault.answer(403)
+
+    lab.script = site
+    own, *others = wanted = urls(lab, 3)
+    steps = [own, *({"url": each, "meta": {}} for each in others)]
+    patient = {"PROXYCOOL_TRIAL_TIMEOUT": 0}
+    assert_all_served(lab.crawl(PostsLogin, patient, urls=steps, enter=lab.url("/enter")), wanted)
+
+
 def test_a_login_that_meets_an_error_once_logs_none(lab):
     errors = {"/enter": Fault.answer(500)}
     lab.script, wanted = lambda hit: errors.pop(hit.path, None), urls(lab, 2)
