@@ -81,8 +81,17 @@ class Lead:
         """What an address asked before the limit was known counts towards it too."""
         if self.rate is None:
             return -math.inf
-        gap = workers / self.rate / (1 if usage is self.leader else BEHIND)
+        gap = self._gap(usage, self.rate, workers)
         return max(usage.last + BEHIND * gap, usage.since + usage.count * gap)
+
+    def forfeit_idle_time(self, usage: Usage, workers: int, now: float) -> None:
+        """An address that made up for it would cross the line in a later window."""
+        if self.rate:
+            busy = (usage.count + 1) * self._gap(usage, self.rate, workers)
+            usage.since = max(usage.since, now - busy)
+
+    def _gap(self, usage: Usage, rate: float, workers: int) -> float:
+        return workers / rate / (1 if usage is self.leader else BEHIND)
 
     def banned(self, usage: Usage, others: list[Usage], kind: Hashable, now: float) -> bool:
         """Take an address out of the running. Returns whether that has taught a slower rate."""

@@ -108,6 +108,7 @@ class Paces:
             usage = lease.usage = pace.usage_of(address, now)
             lease.crowd = Crowd(usage.last, usage.out)
             usage.last, usage.out = now, usage.out + 1
+            pace.lead.forfeit_idle_time(usage, pace.workers, now)
             pace.lead.count(usage)
         if lease.gates and pace.slot_bound < SLOT_BOUND_AFTER:
             queued = now - lease.issued > 2 * POLL

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from bench import (
     BANNED,
+    DEAD,
     LATENCY,
     OTHER,
     RESET,
@@ -93,6 +94,20 @@ def test_an_hours_ban_without_warning_burns_few_addresses(limit, rate):
     seconds = seconds_for(bench, 2000)
     assert len(guard.banned_until) <= 20 / 3
     assert seconds < 3 * 2000 / (20 * rate)
+
+
+@pytest.mark.parametrize("seconds", [10, 20, 40, 80])
+def test_address_that_was_idle_does_not_make_up_for_it(seconds):
+    bench, guard = Bench(20), Guard(window(41, 60), ban=HOUR, latency=0.5)
+    late, back_at = {proxy(number).label for number in range(14, 20)}, bench.now + seconds
+
+    def network(lease):
+        is_away = lease.endpoint.label in late and lease.serial > 20 and bench.now < back_at
+        return DEAD if is_away else guard(lease)
+
+    bench.network = network
+    assert bench.serves(2000, 16)
+    assert len(guard.banned_until) <= 3
 
 
 def test_without_learn_pace_no_address_leads_and_nothing_is_learned():
