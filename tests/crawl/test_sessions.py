@@ -8,7 +8,7 @@ from pathlib import Path
 from programs import scrapy
 from spiders import Members, Pages, PostsLogin, assert_all_served, failed, served, urls
 
-from scrapy_proxycool.testing import Fault
+from scrapy_proxycool.testing import Fault, Lab
 
 
 def step(lab, key, path, **options):
@@ -83,20 +83,21 @@ def test_a_block_page_that_a_session_has_met_swallows_no_other_page(lab):
     assert_all_served(crawl, wanted)
 
 
-def test_a_login_that_is_sent_to_a_block_page_does_not_clear_its_name(lab):
-    block = Fault.answer(302, headers={"Location": "/blocked"})
-    once = {"/p1": block, "/enter": replace(block, delay=1.5), "/p2": replace(block, delay=3)}
-
+def test_a_login_that_is_sent_to_a_block_page_does_not_clear_its_name():
     def site(hit):
         if hit.path != "/blocked":
             return once.pop(hit.path, None)
         return None if hit.headers.get("referer", "").endswith("/enter") else Fault.answer(403)
 
-    lab.script = site
-    own, *others = wanted = urls(lab, 3)
-    steps = [own, *({"url": each, "meta": {}} for each in others)]
-    patient = {"PROXYCOOL_TRIAL_TIMEOUT": 0}
-    assert_all_served(lab.crawl(PostsLogin, patient, urls=steps, enter=lab.url("/enter")), wanted)
+    with Lab(sites=2) as lab:
+        block = Fault.answer(302, headers={"Location": lab.url("/blocked")})
+        once = {"/p1": block, "/enter": replace(block, delay=1.5), "/p2": replace(block, delay=3)}
+        lab.script = site
+        own, *others = wanted = [*urls(lab, 2), lab.url("/p2", site=1)]
+        steps = [own, *({"url": each, "meta": {}} for each in others)]
+        patient = {"PROXYCOOL_TRIAL_TIMEOUT": 0}
+        crawl = lab.crawl(PostsLogin, patient, urls=steps, enter=lab.url("/enter"))
+    assert_all_served(crawl, wanted)
 
 
 def test_a_login_that_meets_an_error_once_logs_none(lab):
