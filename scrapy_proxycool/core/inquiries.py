@@ -229,7 +229,9 @@ class Inquiries:
     def _for_a_better(self, inquiry: Inquiry) -> Verdict | None:
         """A copy's page will do, unless it lacked cookies. Then it is only the last resort."""
         page, answer = inquiry.lease.page, inquiry.lease.answer
-        for copy in (each.lease for each in page.standing_doubts if each.lease.page is not page):
+        copies = (each.lease for each in page.standing_doubts if each.lease.page is not page)
+        # A copy of a redirect's target says nothing of the redirect.
+        for copy in (each for each in copies if each.url == inquiry.doubt.lease.url):
             if not page.substitute and self._results.is_ordinary(copy):  # it has been trusted since
                 page.substitute, inquiry.has_better = copy, True
         is_gone = not inquiry.has_better and answer is not None and answer.status >= 400
@@ -388,8 +390,12 @@ class Inquiries:
         """Without a lease it was never sent. Without a doubt it got an ordinary page."""
         inquiry = self._subjects.pop(copy)
         inquiry.copies_out.remove(copy)
-        if lease and (doubt is None or doubt.is_answer):
+        if not lease or (doubt and not doubt.is_answer):
+            return
+        if lease.url == inquiry.doubt.lease.url:
             self._hear_copy(inquiry, lease, doubt)
+        elif doubt:  # the inquiry has gone on to the redirect that led there
+            self._evidence.withdraw(doubt)
 
     def _hear_copy(self, inquiry: Inquiry, copy: Lease, doubt: Doubt | None) -> None:
         held, page = inquiry.doubt.lease, inquiry.lease.page

@@ -160,6 +160,23 @@ def test_single_use_links_all_arrive(redirects):
         assert cooled(crawl) == []
 
 
+def test_single_use_links_to_tiny_files_all_arrive():
+    used = set()
+
+    def site(hit):
+        if not hit.path.startswith("/once"):
+            return Fault.answer(200, hit.path.encode())
+        if hit.path in used:
+            return Fault.answer(410, b"This link has been used")
+        used.add(hit.path)
+        file = lab.url(hit.path.replace("once", "file/"), site=1)
+        return Fault.answer(302, b"", {"Location": file})
+
+    with Lab(proxies=4, sites=2, script=site) as lab:
+        crawl = lab.crawl(Pages, GUARDED, urls=urls(lab, 40, "once"))
+    assert (len(served(crawl)), failed(crawl)) == (40, [])
+
+
 @pytest.mark.parametrize("gateway", [False, True])
 def test_api_that_says_yes_or_no_is_cheap(ten, gateway):
     ten.script = lambda hit: as_json({"in_stock": number_of(hit.path) % 4 > 0})
