@@ -223,6 +223,7 @@ class Lessons:
             return
         outcome = doubt.outcome
         is_telling = outcome.may_be_ban and not (lease.site.is_failing or outcome.retry_after)
+        is_telling &= lease.site.has_served_through(lease.proxy)  # or it was shut out all along
         before = pace.lead.rate
         pace.lead.banned(
             lease.usage, [*pace.usage.values()], doubt.kind if is_telling else None, now

@@ -8,10 +8,12 @@ from bench import (
     BANNED,
     DEAD,
     LATENCY,
+    LOGIN_URL,
     OTHER,
     RESET,
     SITE,
     THROTTLED,
+    TO_LOGIN,
     UNAVAILABLE,
     A,
     B,
@@ -108,6 +110,21 @@ def test_address_that_was_idle_does_not_make_up_for_it(seconds):
     bench.network = network
     assert bench.serves(2000, 16)
     assert len(guard.banned_until) <= 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_addresses_that_are_sent_to_a_block_page_from_the_start_teach_no_limit(seed):
+    bench = Bench(9, seed=seed)
+    shut_out = bench.labels[:3]
+
+    def network(lease):
+        if lease.url == LOGIN_URL:
+            return Reply(BANNED, 0.2)
+        return Reply(TO_LOGIN, 0.2) if lease.endpoint.label in shut_out else Reply(seconds=0.5)
+
+    bench.network = network
+    assert seconds_for(bench, 400) < 1.5 * 400 * 0.5 / 16
+    assert not lessons(bench)
 
 
 def test_without_learn_pace_no_address_leads_and_nothing_is_learned():
