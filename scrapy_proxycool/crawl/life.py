@@ -61,7 +61,6 @@ class Mark(NamedTuple):
     is_safe: bool
     renews: bool = True
     is_set_up: bool = False
-    is_duplicate: bool = False  # a redirect that is followed only in case it ends at a login page
     # What it carries from life to life.
     rewinds: int = 0  # since any session last served a page
     lives_spent: int = 0  # that its refusals have ended, or in which they came before any page
@@ -87,7 +86,7 @@ def mark_of(request: Request) -> Mark | None:
 def pass_mark(hop: Request, origin: Request) -> None:
     """The page goes back to before its redirects, and may do so in any life."""
     if (mark := mark_of(hop)) and not mark.is_set_up:
-        mark._replace(life=None, is_duplicate=False, rewinds=mark.rewinds + 1).put_on(origin)
+        mark._replace(life=None, rewinds=mark.rewinds + 1).put_on(origin)
 
 
 def is_set_up(request: Request) -> bool:

@@ -88,6 +88,7 @@ class PageReader:
             page.is_plain = self._replicas.is_plain(request)
             if record:
                 self._records.restore(page, record)
+        page.is_duplicate = bool(record and record.get("duplicate"))
         page.session, page.renders = session, handler.renders
         page.safe, page.may_retry = request.method in SAFE_METHODS, not meta.get("dont_retry")
         page.error_attempts = self._retry_limit(request) + 1

@@ -12,9 +12,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
-from scrapy import Request
+from scrapy import Request, Spider
 from scrapy.crawler import Crawler
+from scrapy.dupefilters import BaseDupeFilter
 
 from ..compat.engine import back_out_while, wake_engine
 from ..compat.slots import lend_place, pass_over
@@ -56,12 +58,13 @@ class Parking:
         self._arrival: Timer | None = None
         self._paused_until = 0.0
         self._backlog: Backlog
+        self.shared_filter: BaseDupeFilter | None = None
 
     def attach(self, crawler: Crawler) -> None:
         scheduler = scheduler_wrapper(crawler)
         on_set_back = partial(self._telemetry.count, "deferrals")
         self._backlog = Backlog(scheduler.wrapped, self._lane_of, on_set_back)
-        scheduler.feeder = self
+        scheduler.feeder, self.shared_filter = self, scheduler.shared_filter
         back_out_while(crawler, self._is_paused)
 
     def _lane_of(self, request: Request) -> Lane:
@@ -142,7 +145,19 @@ class Parking:
         if self._is_awaited(request) and self._reader.lane_of(request) in self._crowded:
             self._backlog.hand_over(request)  # or it might lie behind all that stay
             return True
+        if self.shared_filter is not None and self._must_stay_here(request):
+            if not request.dont_filter and self.shared_filter.request_seen(request):
+                self.shared_filter.log(request, cast(Spider, self._crawler.spider))
+                return False
+            self._backlog.hand_over(request)
+            return True
         return self._backlog.push(request)
+
+    def _must_stay_here(self, request: Request) -> bool:
+        """Another worker could not go back from a block page to the page that was asked for."""
+        if not self._records.may_be_misled(request):
+            return False
+        return self._parked[self._reader.lane_of(request)] < self._per_lane + self._places
 
     def next_request(self) -> Request | None:
         backlog = self._backlog

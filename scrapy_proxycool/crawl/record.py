@@ -54,6 +54,7 @@ class CrawlPage(Page):
     is_plain: bool = False  # the spider expects the same answer each time
     is_unjudged: bool = False  # the pool has yet to say whether it may go again
     is_detour: bool = False  # its session was redirected to a page that may be a block page
+    is_duplicate: bool = False  # its redirect is followed only in case it ends at a block page
     # The rest is about the present attempt.
     lease: Lease | None = None
     address: str | None = None
@@ -137,6 +138,11 @@ class Records:
         record = request.meta.get(KEY, ())
         return "in_doubt" in record and record["luggage"] in self._kept
 
+    def may_be_misled(self, request: Request) -> bool:
+        """Whether only this process knows of a redirect of its page, perhaps to a block page."""
+        page = self._kept.get(request.meta[KEY]["luggage"]) if KEY in request.meta else None
+        return bool(page and (page.origin or page.refused_at))
+
     def recall(self, record: dict[str, Any]) -> CrawlPage | None:
         return self._kept.pop(record["luggage"], None)
 
@@ -167,6 +173,7 @@ class Records:
             "tier": lease and lease.tier,
             "country": (lease and lease.country) or None,
             "delivered": page.verdict is Verdict.DELIVER,
+            "duplicate": page.is_duplicate,
         }
         return record
 

@@ -12,7 +12,8 @@ from ..compat.engine import engine_of
 from ..core.recent import Recent
 from ..handlers.base import SAFE_METHODS
 from .life import is_set_up, mark_of
-from .record import KEY, CrawlPage
+from .parking import Parking
+from .record import KEY, CrawlPage, Records
 
 REMEMBERED = 2000
 FILE_NAME = "proxycool-block-pages.txt"  # in JOBDIR, with a URL on each line
@@ -24,13 +25,14 @@ class BlockPages:
     One refusal may pass. The proof is that the page then ends without that target being served.
 
     A session that renews cannot wait for such proof, since it has to learn that its login is gone.
-    Its redirect is a duplicate only once this run has seen the target served.
+    Nor can a worker whose filter is shared, since the proof may come to another. Their redirects
+    are duplicates only once this run has seen the target served.
     """
 
-    def __init__(self, crawler: Crawler) -> None:
-        self._crawler = crawler
+    def __init__(self, crawler: Crawler, records: Records, parking: Parking) -> None:
+        self._crawler, self._records, self._parking = crawler, records, parking
         self._refused: Recent[str, bool] = Recent(REMEMBERED)  # and whether that is proved
-        self._served: Recent[str, None] = Recent(REMEMBERED)  # to such sessions
+        self._served: Recent[str, None] = Recent(REMEMBERED)  # to such sessions or workers
         self._reported: Recent[str, None] = Recent(REMEMBERED)  # by their callbacks
         self._dropped: deque[Request] = deque(maxlen=REMEMBERED)
         crawler.signals.connect(self._note_dropped, signals.request_dropped)
@@ -38,6 +40,10 @@ class BlockPages:
             self._path = Path(jobdir, FILE_NAME)
             self._load()
             crawler.signals.connect(self._save, signals.spider_closed)
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._parking.shared_filter is not None
 
     def refused(self, page: CrawlPage, request: Request) -> None:
         page.refused_at |= (targets := _targets(request))
@@ -49,7 +55,7 @@ class BlockPages:
     def served(self, page: CrawlPage, request: Request) -> None:
         if is_set_up(request):  # it is taken as it comes, so it proves nothing
             return
-        if page.life and page.life.renews and not page.is_detour:
+        if (self._is_shared or (page.life and page.life.renews)) and not page.is_detour:
             for url in {request.url, *_targets(request)}:
                 self._served.keep(url, None)
         if self._refused or page.refused_at:
@@ -63,10 +69,9 @@ class BlockPages:
             self._reported.keep(url, None)
         self._expose(targets)
 
-    def is_duplicate(self, request: Request) -> bool:
+    def is_duplicate(self, page: CrawlPage) -> bool:
         """For a redirect that has ended at a page."""
-        mark = mark_of(request)
-        return bool(mark and mark.is_duplicate) and request.url not in self._reported
+        return page.is_duplicate and page.url not in self._reported
 
     def drop(self, hop: Request) -> None:
         self._dropped.append(hop)
@@ -84,14 +89,18 @@ class BlockPages:
     def _note_dropped(self, request: Request) -> None:
         if KEY not in request.meta or "redirect_urls" not in request.meta or request.dont_filter:
             return
-        mark = mark_of(request) if request.method in SAFE_METHODS else None
         if self._refused.get(request.url) or request.url in self._reported:
             self._follow(request)
-        elif mark and mark.renews and request.url not in self._served:
-            mark._replace(is_duplicate=True).put_on(request)
+        elif self._cannot_wait(request) and request.url not in self._served:
+            request.meta[KEY]["duplicate"] = True
             self._follow(request)
         else:
             self._dropped.append(request)
+
+    def _cannot_wait(self, hop: Request) -> bool:
+        renews = (mark := mark_of(hop)) is not None and mark.renews
+        is_shared = self._is_shared and self._records.may_be_misled(hop)
+        return (renews or is_shared) and hop.method in SAFE_METHODS
 
     def _follow(self, hop: Request) -> None:
         engine_of(self._crawler).crawl(hop.replace(dont_filter=True))

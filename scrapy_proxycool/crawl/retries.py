@@ -37,10 +37,11 @@ class Retries:
         telemetry: Telemetry,
         lost: LostPages,
         sessions: SessionPages,
+        block_pages: BlockPages,
     ) -> None:
         self._pool, self._records, self._classifier = pool, records, classifier
         self._robots, self._telemetry, self._lost = robots, telemetry, lost
-        self._block_pages, self._sessions = BlockPages(crawler), sessions
+        self._block_pages, self._sessions = block_pages, sessions
         self._scrapy_statuses = {int(code) for code in crawler.settings.getlist("RETRY_HTTP_CODES")}
 
     def after(self, request: Request, page: CrawlPage, response: Response | None) -> Request | None:
@@ -50,7 +51,7 @@ class Retries:
             self._sessions.judge_response(request, page, response)
         outcome, verdict = page.reading.outcome, page.verdict
         if verdict is Verdict.DELIVER and outcome.sign is Sign.SERVED:
-            if page.lease not in page.redirects and self._block_pages.is_duplicate(request):
+            if page.lease not in page.redirects and self._block_pages.is_duplicate(page):
                 raise self._drop(request, page)
             self._deliver(request, page, response)
             return None
@@ -87,7 +88,7 @@ class Retries:
         self._block_pages.refused(page, request)
         if page.origin:
             pass_mark(request, page.origin)
-            request, page.origin = page.origin, None
+            request, page.origin, page.is_duplicate = page.origin, None, False
             request.dont_filter = True  # or its redirect, if it is a true one, would be a duplicate
             page.address = request.meta.get("proxy") or DIRECT.label
         return request

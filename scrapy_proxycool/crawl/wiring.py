@@ -35,6 +35,7 @@ from .lives import Lives
 from .meta import PageReader
 from .parking import Parking
 from .record import Records
+from .redirects import BlockPages
 from .reload import Reloader
 from .retries import Retries
 from .robots import RobotsGuard
@@ -96,6 +97,7 @@ class Runtime:
             telemetry,
             self.keeping.lost,
             self.sessions,
+            BlockPages(crawler, records, self.parking),
         )
         self._watchdog = Watchdog(crawler, driver.clock)
         transport = Transport(self._watchdog, self.classifier)

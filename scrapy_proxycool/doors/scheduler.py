@@ -6,6 +6,7 @@ from collections.abc import Sized
 from typing import Any, Protocol
 
 from scrapy import Request, Spider
+from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.misc import build_from_crawler, load_object
@@ -48,6 +49,13 @@ class SchedulerWrapper(Wrapper):
         if dupe_filter is not None and type(dupe_filter) is not RFPDupeFilter:
             self.wrapped.df = DupeFilterWrapper(spider.crawler, dupe_filter)
         return opened
+
+    @property
+    def shared_filter(self) -> Any:
+        """Its duplicate filter, if other processes may be using that or the queue."""
+        dupe_filter = getattr(self.wrapped, "df", None)
+        is_local = isinstance(self.wrapped, Scheduler) and isinstance(dupe_filter, RFPDupeFilter)
+        return None if is_local else dupe_filter
 
     def enqueue_request(self, request: Request) -> bool:
         return (self.feeder or self.wrapped).enqueue_request(request)

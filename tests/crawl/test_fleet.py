@@ -103,6 +103,48 @@ def test_redis_restart_loses_no_page_and_gets_its_state_back(lab, tmp_path):
     assert crawl.log.count("The store is unavailable") == crawl.log.count("The store is back") == 1
 
 
+def one_queue(server):
+    return {
+        "REDIS_URL": server.url,
+        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+        "SCHEDULER_PERSIST": True,
+        "PROXYCOOL_STORE": server.url,
+    }
+
+
+def items_of_three_workers(lab, server, wanted):
+    workers = [lab.start(Pages, one_queue(server), urls=wanted) for _ in range(3)]
+    crawls = [each.wait() for each in workers]
+    assert [item for crawl in crawls for item in failed(crawl)] == []
+    return sorted(item["url"] for crawl in crawls for item in served(crawl))
+
+
+@pytest.mark.parametrize(
+    "block_page",
+    [Fault.answer(403), Fault.answer(200, b"<html><p>Please wait a moment</p></html>")],
+    ids=["403", "unknown 200"],
+)
+def test_workers_lose_no_page_that_is_redirected_to_a_block_page(redis_server, block_page):
+    block = Fault.answer(302, headers={"Location": "/blocked"})
+    with Lab(proxies=6, latency=0.05) as lab:
+        lab.script = lambda hit: (
+            block_page if hit.path == "/blocked" else (block if hit.proxy < 2 else None)
+        )
+        wanted = urls(lab, 300)
+        assert items_of_three_workers(lab, redis_server, wanted) == sorted(wanted)
+
+
+def test_workers_deliver_a_true_page_once_however_many_redirects_lead_to_it(redis_server):
+    moved = Fault.answer(301, headers={"Location": "/home"})
+    with Lab(latency=0.05) as lab:
+        lab.script = lambda hit: moved if hit.path.startswith("/old") else None
+        kept = urls(lab, 200)
+        found = items_of_three_workers(lab, redis_server, [*kept, *urls(lab, 200, "old")])
+        assert found == sorted([*kept, lab.url("/home")])
+        assert sum(hit.path == "/home" for hit in lab.hits) < 200 / 2
+
+
 @pytest.fixture
 def two_sites():
     with Lab(sites=2) as lab:
@@ -113,11 +155,7 @@ def two_sites():
 def test_scrapy_redis_workers_share_limits_wait_idly_and_outlive_a_kill(two_sites, redis_server):
     lab = two_sites
     settings = {
-        "REDIS_URL": redis_server.url,
-        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
-        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
-        "SCHEDULER_PERSIST": True,
-        "PROXYCOOL_STORE": redis_server.url,
+        **one_queue(redis_server),
         "PROXYCOOL_ROUTE_CONCURRENCY": 1,
         "PROXYCOOL_LEARN_PACE": False,
         "PROXYCOOL_COOLDOWN": 1,
