@@ -126,7 +126,7 @@ class Evidence:
         for runs in (self._runs, *(case.runs for case in self._cases.values())):
             for proxy in [each for each in runs if not each.listed]:
                 for doubt in runs.pop(proxy):
-                    self._clear(doubt)
+                    self.clear(doubt)
 
     def await_routes(self, site: Site, proxies: Iterable[Proxy]) -> None:
         self.case(site).awaited = list(dict.fromkeys(proxies))
@@ -290,7 +290,7 @@ class Evidence:
         case = self.case(site)
         case.is_in_question, site.is_failing = False, True
         for doubt in case.run:
-            self._clear(doubt)
+            self.clear(doubt)
             if doubt.lease.is_current(site):
                 self._blame_beyond_the_page(doubt, now)
 
@@ -344,7 +344,7 @@ class Evidence:
     def _cool(self, breaker: Breaker, doubt: Doubt, why: str, now: float) -> None:
         """The pages that it failed are cleared, and go again for free."""
         lease, outcome = doubt.lease, doubt.outcome
-        self._clear(doubt)
+        self.clear(doubt)
         if not lease.is_current(breaker):
             return
         runs = self.case(lease.site).runs
@@ -357,12 +357,12 @@ class Evidence:
             if outcome.cause is Cause.DESTINATION_HTTP:  # it was not the site's doing
                 outcome = replace(outcome, cause=Cause.CONNECTION)
         for each in cleared:
-            self._clear(each)
+            self.clear(each)
         self._breakers.cool(
             breaker, replace(outcome, evidence=f"{outcome.evidence}; {why}"), lease, now
         )
 
-    def _clear(self, doubt: Doubt) -> None:
+    def clear(self, doubt: Doubt) -> None:
         case = self.case(doubt.lease.site)
         _discard(case.runs, doubt)
         if doubt.is_stray:

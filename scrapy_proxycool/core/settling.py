@@ -119,7 +119,9 @@ class Settling:
     def _settle_without_control(self, doubt: Doubt, now: float) -> None:
         site, proxy, evidence = doubt.lease.site, doubt.lease.proxy, self._evidence
         case = evidence.case(site)
-        if not case.is_full(proxy):
+        if doubt.lease.is_stale:  # its way has cooled since, as by another process
+            evidence.clear(doubt)
+        elif not case.is_full(proxy):
             evidence.charge(doubt)
         elif case.lacks_only_proof(proxy) and evidence.is_damning(doubt):
             evidence.convict_route(doubt, "so many pages in a row, and nothing to compare", now)

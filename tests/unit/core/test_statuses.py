@@ -125,6 +125,31 @@ def test_withheld_page_ends_though_another_process_cools_its_site():
     assert bench.ends.get(page) == NOT_FOUND
 
 
+@pytest.mark.parametrize("lie", [NOT_FOUND, TO_LOGIN], ids=["404", "redirect"])
+@pytest.mark.parametrize("site", [SITE, None], ids=["routes", "endpoints"])
+def test_liars_that_another_process_has_cooled_do_not_confirm_each_other(lie, site):
+    bench, liars = Bench(6).warm(), []
+    page = bench.page()
+    url = page.url
+
+    def network(lease):
+        if lease.url == LOGIN_URL:
+            return ADVERT
+        if lease.url == url and len(liars) < 2:
+            liars.append(lease.endpoint.label)
+        return lie if lease.endpoint.label in liars else SERVED
+
+    bench.network = network
+    bench.start([page])
+    while len(liars) < 2:
+        bench.wait(LATENCY / 100)
+    bench.wait(LATENCY)
+    for label in liars:
+        bench.cool_from_elsewhere(label, site)
+    bench.wait(60)
+    assert bench.ends[page] == body_of(url)
+
+
 # Redirects
 
 
