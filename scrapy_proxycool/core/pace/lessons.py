@@ -71,7 +71,7 @@ class Lessons:
         gates = [] if lease.endpoint.rotating else [self._paces.route_gate(lease, now)]
         witnesses = min(policy.failure_threshold, lease.rings.size)
         reading = quota.remaining, now + quota.reset, lease.exit, lease.proxy.label
-        if pace.counter.is_shared(*reading, witnesses):
+        if pace.counter.is_shared(*reading, witnesses, now):
             gates.append(pace.gate)
         else:
             pace.gate.allowance = None

@@ -41,12 +41,14 @@ class SharedCounter:
         self._is_per_address = False
 
     def is_shared(
-        self, remaining: int, until: float, address: object, proxy: str, witnesses: int
+        self, remaining: int, until: float, address: object, proxy: str, witnesses: int, now: float
     ) -> bool:
         """What one proxy could have written says nothing of the others, so several must agree."""
         alike = [each for each in self._readings if abs(until - each[1]) < SAME_WINDOW]
+        # One count repeats its numbers too, but only in its next window.
         self._is_per_address |= remaining > 0 and any(
-            count == remaining and other != address for count, _, other, _ in alike
+            count == remaining and other != address and ends > now
+            for count, ends, other, _ in alike
         )
         self._readings.append((remaining, until, address, proxy))
         is_agreed = len(alike) > 1 and len({proxy, *(each[3] for each in alike)}) >= witnesses

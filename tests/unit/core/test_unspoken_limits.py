@@ -200,6 +200,23 @@ def test_one_spent_address_holds_up_no_other():
     assert bench.shares()[A] <= 4
 
 
+@pytest.mark.parametrize("limit", [20, 24, 40])
+def test_one_count_for_the_site_is_kept_to_in_windows_of_a_second(limit):
+    bench, counts, ends = Bench(4), [], 0
+
+    def network(lease):
+        nonlocal ends
+        if lease.started >= ends:
+            ends = lease.started + 1
+            counts.append(0)
+        counts[-1] += 1
+        return Reply(quota=Quota(max(limit - counts[-1], 0), 1, limit))
+
+    bench.network = network
+    assert bench.serves(200, 8)
+    assert max(counts) <= limit
+
+
 # Endpoints with one exit
 
 
