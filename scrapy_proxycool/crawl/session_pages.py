@@ -134,7 +134,9 @@ class SessionPages:
         if is_set_up(request):  # the hook knows best what a refusal means
             page.verdict = Verdict.DELIVER if is_refused else verdict
         elif is_refused:
-            page.verdict = self._refused(request, page, life)
+            verdict = self._refused(request, page, life)
+            is_own_status = verdict is _FORBIDDEN and _is_plain_error(page)
+            page.verdict = Verdict.DELIVER if is_own_status else verdict
         elif not page.repeatable and life.exit and (life.is_over or not lease.keeps_session):
             self._lives.end(life)
             page.verdict = _NOT_AGAIN if isinstance(verdict, GiveUp) else verdict
@@ -223,6 +225,13 @@ class SessionPages:
         take_jar_back(request)
         if jar is not None and "cookiejar" not in request.meta and not self._lives.named(jar):
             self._lives.drop_jar(jar)  # which a late response has made anew
+
+
+def _is_plain_error(page: CrawlPage) -> bool:
+    """Such as a 404, which was taken for a refusal only because its like had proved false."""
+    answer = page.lease.answer if page.lease else None
+    is_answer = page.reading is not None and page.reading.outcome.sign is Sign.SERVED
+    return is_answer and answer is not None and answer.status >= 400 and answer.status != 401
 
 
 def _is_safe(request: Request) -> bool:

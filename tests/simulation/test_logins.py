@@ -8,6 +8,7 @@ from random import Random
 
 import pytest
 
+from scrapy_proxycool.core.controls import Controls
 from scrapy_proxycool.crawl import session_pages
 
 from .faults.logins import ENTER, FORM, SIGN_IN, ExpiringLogins
@@ -59,6 +60,17 @@ def post_after_expiry(way):
 def forbidden():
     world = members(pages=70)
     world.pages[20].fetchable, world.pages[20].serve = False, lambda visit: Reply(403)
+    return world
+
+
+def missing_among_lies():
+    """At a site where most 404s have proved false, one is true."""
+    Controls.is_alert = True  # as after a lie at another site; in the world's own process
+    world = members(pages=140, way=401)
+    lies, gone = {page: [Reply(404)] for page in world.pages[20:32]}, world.pages[60]
+    for page, left in lies.items():
+        page.serve = lambda visit, left=left: left.pop() if left else world.usual_answer(visit)
+    gone.parent, gone.serve = world.pages[50], lambda visit: Reply(404, genuine=True)
     return world
 
 
@@ -179,6 +191,7 @@ WORLDS = {
     "post, redirected": lambda: post_after_expiry("redirect"),
     "post, refused": lambda: post_after_expiry(401),
     "forbidden": forbidden,
+    "missing among lies": missing_among_lies,
     "broken on one exit": broken_on_one_exit,
     "expiry": lambda: members(pages=12, most_pages=4),
     "expiry, reported": lambda: members(pages=12, most_pages=4, ban_patterns=[]),
@@ -272,6 +285,11 @@ def test_a_forbidden_page_costs_few_logins():
     seen = crawl("forbidden")
     assert (seen["errors"], seen["cooled"]) == ({"AttemptsExhausted": 1}, [])
     assert len(seen["logins"]) <= 3
+
+
+def test_a_missing_page_ends_as_its_404_though_most_404s_are_false():
+    seen = run("missing among lies", 0, draw=draw, observe=observe).observed
+    assert seen["errors"] == {"HttpError": 1}
 
 
 def test_a_page_is_not_given_up_on_the_word_of_one_exit():
