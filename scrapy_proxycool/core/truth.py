@@ -208,7 +208,9 @@ class Truth:
     def compare(self, doubted: Sighting, ordinary: Sighting) -> bool:
         """Whether a doubted answer to the same URL is as good. If better, it ends the trust."""
         mine, other = doubted.content, ordinary.content
-        if self.is_poor(doubted) or mine.flaws - other.flaws:
+        # Walls that were believed show nothing of the scripts that the site's true pages load.
+        may_all_be_walls = self._variety < VARIED and self.is_weak(ordinary)
+        if self.is_poor(doubted) or (mine.flaws - other.flaws and not may_all_be_walls):
             return False
         words = set(other.words)
         is_same_page = len(words.intersection(mine.words)) >= SAME_WORDS * max(len(words), 1)

@@ -100,6 +100,19 @@ def test_soft_ban_does_not_damn_a_site_whose_own_pages_load_scripts():
     assert (None, SITE) not in bench.cooled
 
 
+@pytest.mark.parametrize("look", [Look.PLAIN, Look.RICH])
+def test_wall_that_was_believed_gives_way_to_true_pages_that_load_scripts(look):
+    def truth(url):
+        return body_of(url, look=look, flaws=SCRIPT)
+
+    bench = Bench(30)
+    bench.network = lambda lease: WALL
+    assert bench.crawl(1) == [WALL]
+    banned = bench.sent[0].endpoint
+    bench.network = lambda lease: WALL if lease.endpoint is banned else truth(lease.url)
+    assert bench.wrong(60, 4, truth) == []
+
+
 def test_wall_is_not_believed_as_a_first_page_that_has_moved():
     bench = Bench(30)
     url = (page := bench.page()).url
