@@ -111,7 +111,7 @@ class ProxyCoolMiddleware:
             self._sessions.left(request)
         else:
             await self._await_verdict(request, page)
-            self._sessions.judge(request, page)
+            self._sessions.judge(request, page, response)
             if page.verdict is Verdict.SUBSTITUTE:
                 response = page.substituted(request)
             # The page stays on file unless it goes on, in case the callback reports a block.
@@ -138,7 +138,7 @@ class ProxyCoolMiddleware:
             return self._defer(request, page) if page and withdrawn else None
         del self._pages[request]
         await self._await_verdict(request, page)
-        self._sessions.judge(request, page)
+        self._sessions.judge(request, page, None)
         if (retry := self._retries.after(request, page, None)) is None:
             self._keeping.lost.raised(request, exception)
             self._robots.ended(request)

@@ -125,7 +125,7 @@ class SessionPages:
             return life.exit is not None or may_log_in(request)
         return life.is_over or life.served > 0
 
-    def judge(self, request: Request, page: CrawlPage) -> None:
+    def judge(self, request: Request, page: CrawlPage, response: Response | None) -> None:
         """Amend the pool's verdict on an attempt, given that a lost session will start afresh."""
         life, verdict, lease = page.life, page.verdict, page.lease
         if not (life and life.renews and lease and page.reading) or verdict is Verdict.DELIVER:
@@ -135,7 +135,7 @@ class SessionPages:
             page.verdict = Verdict.DELIVER if is_refused else verdict
         elif is_refused:
             verdict = self._refused(request, page, life)
-            is_own_status = verdict is _FORBIDDEN and _is_plain_error(page)
+            is_own_status = verdict is _FORBIDDEN and _is_plain_error(page, response)
             page.verdict = Verdict.DELIVER if is_own_status else verdict
         elif not page.repeatable and life.exit and (life.is_over or not lease.keeps_session):
             self._lives.end(life)
@@ -227,11 +227,10 @@ class SessionPages:
             self._lives.drop_jar(jar)  # which a late response has made anew
 
 
-def _is_plain_error(page: CrawlPage) -> bool:
+def _is_plain_error(page: CrawlPage, response: Response | None) -> bool:
     """Such as a 404, which was taken for a refusal only because its like had proved false."""
-    answer = page.lease.answer if page.lease else None
     is_answer = page.reading is not None and page.reading.outcome.sign is Sign.SERVED
-    return is_answer and answer is not None and answer.status >= 400 and answer.status != 401
+    return is_answer and response is not None and response.status >= 400 and response.status != 401
 
 
 def _is_safe(request: Request) -> bool:
