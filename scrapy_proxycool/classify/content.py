@@ -20,7 +20,7 @@ from .walls import MARKS, Mark, wall_of
 from .webpage import take_apart
 from .words import ends, words_of
 
-_ENOUGH_LINKS = 10  # a wall knows nothing of the site's other pages
+_ENOUGH_LINKS = 10
 _MAX_MARKUP = 256
 _BYTES_IN_A_WORD = 8  # for sizes where words are not counted
 _JSON_KEY = re.compile(rb'"([^"]{0,80})"\s{0,8}:')
@@ -67,14 +67,12 @@ def _read_html(response: Response, body: bytes, marks: Iterable[Mark]) -> Conten
     host = (urlsplit(response.url).hostname or "").encode()
     words, count = words_of(page.text, response.url)
     size = round(count / page.share)
-    if size < ENOUGH_WORDS:
-        look = Look.THIN
-    else:
-        look = Look.RICH if page.has_links(_ENOUGH_LINKS, host) else Look.PLAIN
+    has_links = page.has_links(_ENOUGH_LINKS, host)
+    look = Look.THIN if size < ENOUGH_WORDS else Look.RICH if has_links else Look.PLAIN
     flaws = frozenset(foreign_scripts(response, page.scripts, host))
     wall = None if look is Look.RICH else wall_of(page, size, marks)
     markup = _lowest(page.markup()) or _checksums([b"html"])
-    return Content(markup, size, words, _digest(words), look, flaws, wall)
+    return Content(markup, size, words, _digest(words), look, flaws, wall, has_links)
 
 
 def _read_json(body: bytes) -> Content:
@@ -109,4 +107,4 @@ def _digest(words: list[bytes]) -> int:
 
 
 def _damaged(content: Content, flaw: str) -> Content:
-    return replace(content, look=Look.THIN, flaws=content.flaws | {flaw})
+    return replace(content, look=Look.THIN, has_links=False, flaws=content.flaws | {flaw})

@@ -26,3 +26,4 @@ class Content:
     look: Look
     flaws: frozenset[str] = frozenset()  # what may have befallen it on the way, in the log's words
     wall: str | None = None  # the known block page whose marks it has
+    has_links: bool = False  # into its site, of which a wall knows nothing

@@ -29,6 +29,7 @@ class Inquiry:
     has_better: bool = False  # a copy got an answer that is likelier to be true
     is_same_page: bool = False  # a copy got the same page in a trusted shape, or a worse one
     was_controlled: bool = False  # and the control showed nothing
+    rests_until: float = 0.0  # a copy has got a 429, and more at once would be wasted
     awaits: tuple[Doubt, ...] = ()  # those that their routes have yet to settle
     until: float | None = None  # or else the time that it waits for
 
@@ -181,6 +182,9 @@ class Inquiries:
         if missing > 0 and self._is_its_own_witness(doubt):
             self._controls.spend(lease.site)
             return Verdict.RETRY
+        if missing > 0 and now < inquiry.rests_until:
+            inquiry.until = inquiry.rests_until
+            return Verdict.WITHHOLD
         self._send_copies(inquiry, missing, now)
         if inquiry.awaits or inquiry.copies_out:
             return Verdict.WITHHOLD
@@ -390,6 +394,8 @@ class Inquiries:
         """Without a lease it was never sent. Without a doubt it got an ordinary page."""
         inquiry = self._subjects.pop(copy)
         inquiry.copies_out.remove(copy)
+        if doubt and doubt.outcome.sign is Sign.THROTTLED:
+            inquiry.rests_until = doubt.raised_at + copy.policy.cooldown
         if not lease or (doubt and not doubt.is_answer):
             return
         if lease.url == inquiry.doubt.lease.url:

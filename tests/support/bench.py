@@ -251,6 +251,19 @@ class Bench:
         ends = self.now + seconds
         self.network = lambda lease: reply if self.now < ends else SERVED
 
+    def limit(self, requests, seconds, refusal=THROTTLED):
+        """Let only so many through to the network, in a window that opens with the first."""
+        behind, ends, used = self.network, -math.inf, 0
+
+        def network(lease):
+            nonlocal ends, used
+            if self.now >= ends:
+                ends, used = self.now + seconds, 0
+            used += 1
+            return behind(lease) if used <= requests else refusal
+
+        self.network = network
+
     def cool(self, label, outcome=DEAD):
         """Fail fresh pages through an endpoint until something cools."""
         before = len(self.cooled)

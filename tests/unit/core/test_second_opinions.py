@@ -113,6 +113,23 @@ def test_wall_that_was_believed_gives_way_to_true_pages_that_load_scripts(look):
     assert bench.wrong(60, 4, truth) == []
 
 
+@pytest.mark.parametrize("wall_size", [10, 140])
+def test_short_first_page_with_links_and_scripts_beats_a_wall_without(wall_size):
+    bench, wall = Bench(30), foreign_page("blocked", size=wall_size)
+    truth = web_page("no results", size=70, look=Look.THIN, flaws=SCRIPT, has_links=True)
+    turn_first_route(bench, page := bench.page(), lambda lease: wall, lambda lease: truth)
+    assert bench.crawl([page]) == [truth]
+
+
+@pytest.mark.parametrize("proxies", [3, 30])
+@pytest.mark.parametrize("pages", [1, 6])
+def test_wall_is_not_believed_because_its_copies_came_too_fast(proxies, pages):
+    bench = Bench(proxies)
+    turn_first_route(bench, (pages := bench.pages(pages))[0], lambda lease: WALL)
+    bench.limit(2, seconds=1)
+    assert bench.wrong(pages, 6) == []
+
+
 def test_wall_is_not_believed_as_a_first_page_that_has_moved():
     bench = Bench(30)
     url = (page := bench.page()).url
