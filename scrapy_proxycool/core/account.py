@@ -11,7 +11,7 @@ from collections import Counter
 from .content import Look
 from .events import GiveUp, Reason, Verdict
 from .evidence import Case, Tally
-from .outcome import ERROR_STATUSES, Reach, Sign
+from .outcome import ERROR_STATUSES, OVERLOADS, Reach, Sign
 from .page import Doubt, Page
 from .policy import Policy
 
@@ -193,7 +193,8 @@ def of_failure(page: Page, case: Case, now: float, *, may_ask_again: bool) -> Ve
         return Verdict.RETRY
     if any(each.is_open for each in page.standing_doubts):
         return Verdict.WITHHOLD
-    is_unbound = may_ask_again and page.policy.max_attempts >= USUAL_ATTEMPTS
+    may_pass = may_ask_again or _is_known_overload(page.doubts[-1], case)
+    is_unbound = may_pass and page.policy.max_attempts >= USUAL_ATTEMPTS
     return Verdict.RETRY if is_unbound and may_be_outage(page.standing_doubts) else exhausted(page)
 
 
@@ -264,8 +265,14 @@ def _may_pass(doubt: Doubt, case: Case) -> bool:
     page, site = doubt.lease.page, doubt.lease.site
     is_silent = site.last_served < page.standing_doubts[0].lease.serial
     others = (each for run in case.runs.values() for each in run if each.lease.page is not page)
-    is_rife = not case.tally(doubt.kind).stood and any(each.kind == doubt.kind for each in others)
+    is_shared = _is_known_overload(doubt, case) or any(each.kind == doubt.kind for each in others)
+    is_rife = is_shared and not case.tally(doubt.kind).stood
     return site.has_pages and (is_rife or (is_silent and not site.controls))
+
+
+def _is_known_overload(doubt: Doubt, case: Case) -> bool:
+    """Whether it is a 429 or a 503, which good pages of the site have got too."""
+    return doubt.outcome.sign in OVERLOADS and case.tally(doubt.kind).overturned > 0
 
 
 def told_to_wait(doubt: Doubt) -> float:

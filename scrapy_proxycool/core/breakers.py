@@ -171,6 +171,8 @@ class Breakers:
     def depart(self, lease: Lease) -> None:
         self.serial += 1
         lease.serial = self.serial
+        for breaker in lease.probed:
+            breaker.was_probed_by_control = lease.page.purpose is Purpose.CONTROL
 
     def take_back(self, lease: Lease) -> None:
         site, label = lease.site, lease.proxy.address
@@ -219,8 +221,6 @@ class Breakers:
             and lease.is_current(route)
         ):
             route.window = min(route.window, 1)  # it was banned lately, and may be again
-        for breaker in lease.probed:
-            breaker.failed_on_control = lease.page.purpose is Purpose.CONTROL
         if not (proxy.has_failed or proxy.is_credible):
             proxy.has_failed = True
             self.on_change(proxy)

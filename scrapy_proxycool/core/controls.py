@@ -135,6 +135,6 @@ class Controls:
                 and Suspect.PAGE in site.last_failure.suspects
             )
         )
-        if probe.is_test or not is_doubtful or any(e.failed_on_control for e in probe.probed):
+        if probe.is_test or not is_doubtful or any(e.was_probed_by_control for e in probe.probed):
             return None
         return self.control(site, probe.proxy, probe.page.kind.country)

@@ -24,6 +24,8 @@ from .states import Cause, State
 
 PAGE, ROUTE, ENDPOINT, SITE = Suspect.PAGE, Suspect.ROUTE, Suspect.ENDPOINT, Suspect.SITE
 
+Listener = Callable[[Doubt, float], None]
+
 CLEAR = 0.1  # where chance fails more pages than this, it takes a longer run to convict
 GATEWAY_CHANCE = 0.55  # one failure behind a gateway is one bad exit among many
 MOST_CHANCE = 0.85
@@ -99,9 +101,11 @@ class Case:
 
 class Evidence:
     def __init__(
-        self, breakers: Breakers, events: list[PoolEvent], on_ban: Callable[[Doubt, float], None]
+        self, breakers: Breakers, events: list[PoolEvent], on_ban: Listener, on_fall: Listener
     ) -> None:
-        self._breakers, self._events, self._on_ban = breakers, events, on_ban
+        """`on_ban` hears that a route or an endpoint is about to cool, and `on_fall` a site."""
+        self._breakers, self._events = breakers, events
+        self._on_ban, self._on_fall = on_ban, on_fall
         self._cases: dict[Site, Case] = {}
         self._runs: dict[Proxy, list[Doubt]] = {}  # against each endpoint, since its last answer
 
@@ -302,6 +306,8 @@ class Evidence:
         elif self._is_widespread(against_site, 1):
             count = len({each.lease.proxy for each in against_site})
             who = "the only proxy in service" if count == 1 else f"{count} proxies"
+            if lease.is_current(lease.site):
+                self._on_fall(doubt, now)
             self._cool(lease.site, doubt, f"through {who}, with no success since", now)
 
     def convict_route(self, doubt: Doubt, why: str, now: float) -> None:

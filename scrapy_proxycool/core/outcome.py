@@ -108,6 +108,7 @@ ANSWERED = UNCHECKED | {
 # Nobody spoke, so a dead site and a dead endpoint look the same.
 SILENT = frozenset({Sign.BROKEN, Sign.OVERDUE})
 BANS = frozenset({Sign.REFUSED, Sign.THROTTLED})
+OVERLOADS = frozenset({Sign.THROTTLED, Sign.UNAVAILABLE})  # which waiting may mend
 # Scrapy's RETRY_* settings say how often these are retried.
 ERROR_STATUSES = frozenset({Sign.PAGE_ERROR, Sign.UNAVAILABLE})
 

@@ -33,7 +33,6 @@ class Breaker:
         "deadline",
         "down_since",
         "earliest_probe",
-        "failed_on_control",
         "generation",
         "history",
         "label",
@@ -41,6 +40,7 @@ class Breaker:
         "load",
         "site",
         "state",
+        "was_probed_by_control",
         "window",
     )
     suspect: Suspect
@@ -57,7 +57,7 @@ class Breaker:
         self.deadline: float | None = None
         self.earliest_probe = math.inf  # how far its pause may be cut short
         self.history: tuple[Transition, ...] = ()
-        self.failed_on_control = False  # in its last probe
+        self.was_probed_by_control = False  # the last time
 
     @property
     def key(self) -> Key:

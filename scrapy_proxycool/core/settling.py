@@ -188,7 +188,7 @@ class Settling:
         self._controls.refill(doubt.lease.site)
         if doubt.is_answer:
             self._controls.found_false()
-            self._evidence.discredit(doubt)
+        self._evidence.discredit(doubt)
         self._results.doubted(doubt, now)
 
     def _may_be_lie(self, doubt: Doubt) -> bool:

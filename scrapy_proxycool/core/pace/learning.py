@@ -162,6 +162,12 @@ class LearnedRate:
         self._begin_round(cut * min(rate, self.rate or rate), latest_serial, now)
         return True
 
+    def relapsed(self, latest_serial: int, sending: float, borne: float, now: float) -> None:
+        """The limit lies between our rate and what the site bore from one pause to the next."""
+        rate = self.rate or sending
+        self._unpace()
+        self._begin_round(math.sqrt(rate * min(borne, rate)), latest_serial, now)
+
     def resume(self, now: float) -> None:
         """A pause has ended, which is no part of any round."""
         self._round, self._top, self._chance = Stretch(now), 0.0, None

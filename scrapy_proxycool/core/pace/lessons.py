@@ -6,7 +6,7 @@ import math
 
 from ..breakers import Breakers
 from ..events import AddressLimit, PaceLearned, PoolEvent
-from ..outcome import Quota, Sign
+from ..outcome import OVERLOADS, Quota, Sign
 from ..page import Doubt, Lease
 from ..records import Site
 from .crowding import Crowd
@@ -230,6 +230,18 @@ class Lessons:
         )
         if pace.lead.rate != before:
             self._announce(lease)
+
+    def fell(self, doubt: Doubt, now: float) -> None:
+        """A site is about to cool. If it was only just back, it is being asked too fast."""
+        lease, site, pace = doubt.lease, doubt.lease.site, doubt.lease.site.pace
+        if not (lease.page.policy.learn_pace and site.level and doubt.outcome.sign in OVERLOADS):
+            return
+        if served := sum(started > site.down_since for started, _ in pace.recent):
+            pace.learned = pace.learned or LearnedRate()
+            pace.crowding.kinds |= {doubt.kind}
+            borne = served / (now - site.down_since)
+            pace.learned.relapsed(self._breakers.serial, _sending(lease, pace), borne, now)
+            self._changed(lease, pace)
 
     def _announce(self, lease: Lease) -> None:
         self._paces.cuts += 1

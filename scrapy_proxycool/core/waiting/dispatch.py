@@ -43,7 +43,7 @@ class Dispatch:
         self.breakers = breakers = Breakers(
             random, timers, events, self._changed, self._forget, domain_of
         )
-        self.evidence = Evidence(breakers, events, self._banned)
+        self.evidence = Evidence(breakers, events, self._banned, self._fell)
         self.admission = Admission(
             breakers, self.evidence, capacity, spending, random, timers, events, room.stir
         )
@@ -57,6 +57,9 @@ class Dispatch:
 
     def _banned(self, doubt: Doubt, now: float) -> None:
         self.lessons.banned(doubt, now)
+
+    def _fell(self, doubt: Doubt, now: float) -> None:
+        self.lessons.fell(doubt, now)
 
     def _forget(self, site: Site) -> None:
         self.evidence.forget(site)

@@ -133,8 +133,7 @@ class Patience:
 
     def _review_controls(self, lane: Lane, now: float) -> None:
         for control in list(lane):
-            # A site's own control holds nothing up by waiting for its turn.
-            may_queue = lane.block and lane.block.lack.is_queueing and not control.via
+            may_queue = lane.block and lane.block.lack.is_queueing
             limit = control.policy.max_wait if may_queue else CONTROL_WAIT
             if (deadline := control.waiting_since + max(limit, CONTROL_WAIT)) > now:
                 self._set_alarm(lane, min(deadline, now + CONTROL_WAIT))
