@@ -203,8 +203,8 @@ class Truth:
         """Of two answers that cannot both be true, the likelier has the greater merit."""
         content = sighting.content
         size = round(math.log(content.size + 1, 2))
-        is_own = not self._is_repeated(content)
-        return content.look, is_own, content.has_links, -len(content.flaws), size
+        has_own_words = content.size > 0 and not self._is_repeated(content)
+        return content.look, has_own_words, content.has_links, -len(content.flaws), size
 
     def compare(self, doubted: Sighting, ordinary: Sighting) -> bool:
         """Whether a doubted answer to the same URL is as good. If better, it ends the trust."""

@@ -11,6 +11,7 @@ import math
 from dataclasses import dataclass
 
 UNDER, TEST_RATE, DEEPEST_CUT = 0.93, 0.7, 0.5
+DEEPEST_FALL = 1 / 8  # when a whole site refuses again, which one long penalty can also cause
 FIRST_STEP, LARGEST_STEP = 0.0005, 0.01  # the rise with each success, at the usual patience
 EAGER, PATIENT, WARY = 15, 60, 1000
 STRAY = 0.03  # the share of requests that may always be refused without a cut
@@ -166,7 +167,9 @@ class LearnedRate:
         """The limit lies between our rate and what the site bore from one pause to the next."""
         rate = self.rate or sending
         self._unpace()
-        self._begin_round(math.sqrt(rate * min(borne, rate)), latest_serial, now)
+        self._is_wary = False  # or too deep a cut would last
+        cut = min(max(math.sqrt(borne / rate), DEEPEST_FALL), 1.0)
+        self._begin_round(cut * rate, latest_serial, now)
 
     def resume(self, now: float) -> None:
         """A pause has ended, which is no part of any round."""

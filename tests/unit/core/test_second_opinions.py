@@ -113,10 +113,10 @@ def test_wall_that_was_believed_gives_way_to_true_pages_that_load_scripts(look):
     assert bench.wrong(60, 4, truth) == []
 
 
-@pytest.mark.parametrize("wall_size", [10, 140])
-def test_short_first_page_with_links_and_scripts_beats_a_wall_without(wall_size):
+@pytest.mark.parametrize(("wall_size", "has_links"), [(10, True), (140, True), (0, False)])
+def test_short_first_page_is_not_outdone_for_loading_a_script(wall_size, has_links):
     bench, wall = Bench(30), foreign_page("blocked", size=wall_size)
-    truth = web_page("no results", size=70, look=Look.THIN, flaws=SCRIPT, has_links=True)
+    truth = web_page("no results", size=70, look=Look.THIN, flaws=SCRIPT, has_links=has_links)
     turn_first_route(bench, page := bench.page(), lambda lease: wall, lambda lease: truth)
     assert bench.crawl([page]) == [truth]
 
