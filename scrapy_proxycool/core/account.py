@@ -10,7 +10,7 @@ from collections import Counter
 
 from .content import Look
 from .events import GiveUp, Reason, Verdict
-from .evidence import Case, Tally
+from .evidence import Case
 from .outcome import ERROR_STATUSES, OVERLOADS, Reach, Sign
 from .page import Doubt, Page
 from .policy import Policy
@@ -31,9 +31,11 @@ def witnesses_needed(doubt: Doubt, page: Page, case: Case) -> int:
     """How many sound routes must end the page's attempt this way before that is its own."""
     tally, least = case.tally(doubt.kind), _fewest_witnesses(doubt, page, case)
     gives_up_sooner = page.policy.max_attempts < USUAL_ATTEMPTS  # by the user's choice
-    if not tally.strays or gives_up_sooner:
+    # A site's load passes, so it may meet a good page again and again whatever was blamed before.
+    strays = tally.overturned if doubt.outcome.sign in OVERLOADS else tally.strays
+    if strays < 1 or gives_up_sooner:
         return least
-    return max(least, _to_rule_out_chance(tally, case.pages))
+    return max(least, _to_rule_out_chance(strays, tally.stood, case.pages))
 
 
 def _fewest_witnesses(doubt: Doubt, page: Page, case: Case) -> int:
@@ -55,11 +57,11 @@ def unheard_witnesses(doubt: Doubt, case: Case) -> int:
     return first_witnesses(doubt) - case.tally(doubt.kind).seconded
 
 
-def _to_rule_out_chance(tally: Tally, pages: float) -> int:
+def _to_rule_out_chance(strays: float, stood: float, pages: float) -> int:
     """The least n for which by_chance ** n <= FALSE_LOSS * truly."""
-    strays = tally.strays + math.sqrt(tally.strays) - 1  # it leans high, since too low loses pages
+    strays += math.sqrt(strays) - 1  # it leans high, since too low loses pages
     by_chance = strays / (strays + pages + 1)  # that a good page fails once
-    truly = (tally.stood + 0.01) / (tally.stood + pages + 1)  # that a page is bad
+    truly = (stood + 0.01) / (stood + pages + 1)  # that a page is bad
     return min(math.ceil(math.log(FALSE_LOSS * truly, by_chance)), MOST_WITNESSES)
 
 
@@ -193,8 +195,7 @@ def of_failure(page: Page, case: Case, now: float, *, may_ask_again: bool) -> Ve
         return Verdict.RETRY
     if any(each.is_open for each in page.standing_doubts):
         return Verdict.WITHHOLD
-    may_pass = may_ask_again or _is_known_overload(page.doubts[-1], case)
-    is_unbound = may_pass and page.policy.max_attempts >= USUAL_ATTEMPTS
+    is_unbound = may_ask_again and page.policy.max_attempts >= USUAL_ATTEMPTS
     return Verdict.RETRY if is_unbound and may_be_outage(page.standing_doubts) else exhausted(page)
 
 
@@ -265,14 +266,8 @@ def _may_pass(doubt: Doubt, case: Case) -> bool:
     page, site = doubt.lease.page, doubt.lease.site
     is_silent = site.last_served < page.standing_doubts[0].lease.serial
     others = (each for run in case.runs.values() for each in run if each.lease.page is not page)
-    is_shared = _is_known_overload(doubt, case) or any(each.kind == doubt.kind for each in others)
-    is_rife = is_shared and not case.tally(doubt.kind).stood
+    is_rife = not case.tally(doubt.kind).stood and any(each.kind == doubt.kind for each in others)
     return site.has_pages and (is_rife or (is_silent and not site.controls))
-
-
-def _is_known_overload(doubt: Doubt, case: Case) -> bool:
-    """Whether it is a 429 or a 503, which good pages of the site have got too."""
-    return doubt.outcome.sign in OVERLOADS and case.tally(doubt.kind).overturned > 0
 
 
 def told_to_wait(doubt: Doubt) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -35,12 +36,16 @@ class Life:
     ready_at: float | None = None  # once it is set up
     exit: tuple[str, str] | None = None  # once its jar has seen a response
     address: str | None = None  # of the latest exit that it tried, unless that is a gateway's
-    served: int = 0
+    served_at: Counter[str] = field(default_factory=Counter)  # its pages, by site
     busy: WeakSet[Request] = field(default_factory=WeakSet)
     redirects_due: int = 0  # on their way back through the scheduler
     redirected_at: float = 0.0
     is_over: bool = False
     failure: GiveUp | None = None  # what its pages get, if they are not to wait for another life
+
+    @property
+    def served(self) -> int:
+        return self.served_at.total()
 
     def can_use(self, lease: Lease) -> bool:
         """Whether its cookies may travel that way."""
@@ -65,7 +70,7 @@ class Mark(NamedTuple):
     rewinds: int = 0  # since any session last served a page
     lives_spent: int = 0  # that its refusals have ended, or in which they came before any page
     refused_in: str | None = None  # the life of its latest refusal
-    served_then: int = 0  # how many pages that life had served
+    served_then: int = 0  # how many pages of its site that life had served
     stood: int = 0  # refusals between which its life served other pages
     end: str | None = None  # for a reported page that is not to go again, the value of a `Reason`
     detour: str | None = None  # the thin page to which it was redirected, as one of a run

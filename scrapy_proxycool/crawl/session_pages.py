@@ -162,7 +162,7 @@ class SessionPages:
         """The spider has found a block page. True if that is the affair of the session alone."""
         if (life := page.life) is None or page.lease is None:
             return False
-        life.served -= 1
+        life.served_at[page.site] -= 1
         if not self.is_to_blame(request, page):
             return False
         page.note_refusal(outcome.phase, outcome.evidence)
@@ -175,17 +175,17 @@ class SessionPages:
         """Either the login is gone or the page is forbidden.
 
         The first time, the life ends. After that the page may be the trouble, so it is asked for
-        again in the same life, and the life's other pages show which it is.
+        again in the same life, and its other pages at the site show which it is.
         """
         mark = mark_of(request)
         if mark and not life.is_over:
             is_again = mark.refused_in == life.jar
-            stands = is_again and life.served > mark.served_then
+            stands = is_again and life.served_at[page.site] > mark.served_then
             ends_life = not mark.lives_spent or (is_again and not stands)
             mark = mark._replace(
                 lives_spent=mark.lives_spent + ends_life,
                 refused_in=life.jar,
-                served_then=life.served,
+                served_then=life.served_at[page.site],
                 stood=mark.stood + stands,
             )
             mark.put_on(request)
@@ -207,7 +207,7 @@ class SessionPages:
         if lease in page.redirects:
             self._lives.expect_redirect(life)
         elif page.verdict is Verdict.DELIVER and not is_set_up(request):
-            life.served += 1
+            life.served_at[page.site] += 1
             self._progress += 1
 
     def left(self, request: Request) -> None:

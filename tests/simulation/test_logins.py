@@ -122,6 +122,34 @@ def unmarked_block(allowance):
     return world
 
 
+class RefusesTwoExits(Fault):
+    """The second site turns away the first two exits that come. Neither site checks the login."""
+
+    stage, harm, sites = Stage.ROUTE, Harm.PATH, 2
+
+    def __init__(self, world):
+        self._world, self._exits = world, {}
+
+    def meet(self, visit):
+        if visit.is_ideal or visit.page not in self._world.pages:
+            return None
+        if visit.site == self._world.sites[1]:
+            turn = self._exits.setdefault(visit.proxy, len(self._exits))
+            if turn < 2:
+                return Reply(403)
+        return self._world.usual_answer(visit)
+
+
+def one_session_at_two_sites():
+    world = members(RefusesTwoExits, pages=200, session_pool=0)
+    for page in world.pages:
+        page.session = "ann"
+    world.pages[1].site, world.pages[1].parent = world.sites[1], world.pages[0]
+    for parent, page in pairwise(world.pages[2:]):
+        page.parent = parent
+    return world
+
+
 def short_lives():
     """Each life serves a page or two, while the rest are redirected to the form."""
     session_pages.MAX_REWINDS = 2  # in the world's own process
@@ -193,6 +221,7 @@ WORLDS = {
     "forbidden": forbidden,
     "missing among lies": missing_among_lies,
     "broken on one exit": broken_on_one_exit,
+    "two sites": one_session_at_two_sites,
     "expiry": lambda: members(pages=12, most_pages=4),
     "expiry, reported": lambda: members(pages=12, most_pages=4, ban_patterns=[]),
     "expiry, unmarked": lambda: members(pages=12, most_pages=6, ban_patterns=["nowhere"]),
@@ -295,6 +324,10 @@ def test_a_missing_page_ends_as_its_404_though_most_404s_are_false():
 def test_a_page_is_not_given_up_on_the_word_of_one_exit():
     seen = crawl("broken on one exit")
     assert (seen["errors"], len(seen["logins"])) == ({}, 2)
+
+
+def test_pages_that_its_session_gets_from_another_site_do_not_make_a_page_forbidden():
+    assert crawl("two sites")["errors"] == {}
 
 
 def test_redirects_to_one_true_page_are_still_duplicates():
