@@ -223,14 +223,15 @@ def awaits_exits_until(page: Page, case: Case) -> float:
     if not doubts or doubts[-1].lease.is_pinned or policy.max_attempts < USUAL_ATTEMPTS:
         return -math.inf
     last = doubts[-1]
-    has_sound_exit = any(each.lease.proxy.has_served for each in doubts) and not page.is_robots
+    can_compare = last.lease.site.has_pages and not page.is_robots
+    has_sound_exit = can_compare and any(each.lease.proxy.has_served for each in doubts)
     # Where good pages fail like this too, the few exits that are in service may be overworked.
     tally = case.tally(last.kind)
     wanted = policy.max_attempts if tally.strays > tally.stood else 2
     has_got_past = not last.outcome.is_reported and any(each.is_answer for each in page.doubts)
     if last.outcome.sign is Sign.REFUSED and (has_got_past or not has_sound_exit):
         wanted = MANY_EXITS
-    exits, rings = len({each.lease.exit for each in doubts}), last.lease.rings
+    exits, rings = len({each.lease.exit for each in doubts if not each.is_answer}), last.lease.rings
     if exits >= min(wanted, rings.size):
         return -math.inf
     # One that is cooling is awaited only so long, but one that is merely busy will come.

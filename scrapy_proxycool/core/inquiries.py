@@ -150,10 +150,13 @@ class Inquiries:
     def _can_only_wait(self, doubt: Doubt) -> bool:
         """Whether nothing speaks for a thin page but the requests that are out may tell of it."""
         lease, sighting = doubt.lease, doubt.lease.sighting
-        is_route_sound = lease.site.has_served_through(lease.proxy)
-        if lease.replica or is_route_sound or account.has_come_before(doubt):
+        if lease.replica or not sighting or account.has_come_before(doubt):
             return False
-        is_news = sighting and sighting.content.look is Look.THIN and not sighting.shape.is_trusted
+        site = lease.site
+        if site.has_served_through(lease.proxy) and not site.truth.has_new_flaw(sighting):
+            return False
+        is_known = sighting.shape.is_trusted or self._evidence.case(site).tally(doubt.kind).stood
+        is_news = sighting.content.look is Look.THIN and not is_known
         return bool(is_news and lease.page.repeatable and self._dispatch.breakers.leases)
 
     def _hear_witnesses(self, inquiry: Inquiry, leading: set[Hashable], now: float) -> Verdict:
@@ -207,6 +210,8 @@ class Inquiries:
             # A false error looks like a true one, and its route may have stopped lying since.
             is_error = lease.answer is not None and lease.answer.status >= 400
             needed = max(account.witnesses_needed(doubt, page, case), 1 + is_error)
+            if not (lease.site.truth.has_history or doubt.is_wall_like):
+                needed = min(needed, account.SUSPECT_WITNESSES)  # where few exits get through
             return bool(rival) or 1 + account.second_opinions(doubt) < needed
         # On healthy proxies a page that is outvoted is likely a link that works only once.
         has_flaws = bool(lease.sighting and lease.site.truth.is_altered(lease.sighting))
@@ -268,16 +273,29 @@ class Inquiries:
             return self._disbelieve(best, page)
         if len(heard) >= needed:
             return self._believe(best, inquiry, now)
-        if now < (until := inquiry.doubt.raised_at + patience):
-            answered = sum(each.lease.page is not page for each in page.doubts)
-            self._send_copies(inquiry, needed - max(len(heard), 1 + answered), now)
-            if inquiry.copies_out:
-                inquiry.until = until
-                return Verdict.WITHHOLD
-        is_agreed = len(heard) > 1 and not site.truth.is_poor(sighting)  # unlike any liar's page
-        if not is_agreed and self._evidence.case(site).voices > len(heard):
-            return self._disbelieve(inquiry.doubt, page)  # more say that the site is down
-        return self._believe(best, inquiry, now)
+        if self._seek_first_witnesses(inquiry, needed, len(heard), now):
+            return Verdict.WITHHOLD
+        is_poor = site.truth.is_poor(sighting)  # as a liar's page is
+        agreeing = {each.lease.exit for each in candidates if each.lease.got_the_same(best.lease)}
+        if (len(agreeing) > 1 and not is_poor) or self._evidence.case(site).voices <= len(heard):
+            return self._believe(best, inquiry, now)
+        if is_poor:
+            return self._disbelieve(inquiry.doubt, page)
+        # Its page is not damned, since another exit may yet get the same.
+        self._evidence.convict_route(inquiry.doubt, "more proxies fail at the site", now)
+        return account.obstacle(page) or Verdict.RETRY
+
+    def _seek_first_witnesses(self, inquiry: Inquiry, needed: int, heard: int, now: float) -> bool:
+        """Returns whether to wait: for copies or, if those failed, for the site's other pages."""
+        page, raised_at = inquiry.lease.page, inquiry.doubt.raised_at
+        patience = page.policy.trial_timeout
+        answered = sum(each.lease.page is not page for each in page.doubts)
+        if now < raised_at + patience:
+            self._send_copies(inquiry, needed - max(heard, 1 + answered), now)
+        until = raised_at + (patience if inquiry.copies_out else patience / 2)
+        if inquiry.copies > answered and now < until:
+            inquiry.until = until
+        return inquiry.until is not None
 
     def _candidates(self, site: Site) -> list[Doubt]:
         """The withheld answers that could be the site's first true page."""

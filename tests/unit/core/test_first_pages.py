@@ -1,0 +1,79 @@
+"""A site's first page, which has nothing to be compared with, where most exits are refused."""
+
+import pytest
+from bench import (
+    ADVERT,
+    BANNED,
+    OTHER,
+    UNAVAILABLE,
+    Bench,
+    Reply,
+    body_of,
+    foreign_page,
+    proxy,
+    web_page,
+)
+
+from scrapy_proxycool.core.content import Look
+from scrapy_proxycool.core.outcome import SERVED
+
+SHORT = web_page("no results", size=70, look=Look.THIN)
+
+
+def first_exits_get(bench, answers, then):
+    """Each new exit takes the next of the answers, and keeps to it."""
+    answers, taken = iter(answers), {}
+
+    def network(lease):
+        if lease.endpoint.label not in taken:
+            taken[lease.endpoint.label] = next(answers, then)
+        return taken[lease.endpoint.label]
+
+    bench.network = network
+
+
+@pytest.mark.parametrize("second", [BANNED, ADVERT, foreign_page("slow down")])
+def test_advert_is_not_believed_before_the_sites_other_pages_have_spoken(second):
+    bench = Bench(60)
+    first_exits_get(bench, [ADVERT, second, *[BANNED] * 15], SERVED)
+    (first,) = bench.start(bench.pages(1))
+    bench.wait(1)
+    assert bench.serves(4)
+    bench.wait(60)
+    assert bench.ends[first] == body_of(first.url)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("tiers", [(), ("cheap", "dear")])
+def test_short_page_that_few_exits_get_arrives_in_a_crawl_that_has_met_a_lie(tiers, seed):
+    bench = Bench(
+        [proxy(n, "cheap" if n < 80 else "dear") for n in range(100)], seed=seed, tiers=tiers
+    )
+    bench.crawl(bench.pages(1, OTHER))
+    lies = [ADVERT]
+    bench.network = lambda lease: lies.pop() if lies else SERVED
+    assert bench.serves(bench.pages(1, OTHER))
+    bench.network = lambda lease: BANNED if "cheap" in lease.endpoint.tags else SHORT
+    assert bench.crawl(1) == [SHORT]
+
+
+def test_short_page_that_came_once_while_the_site_was_down_is_not_damned():
+    bench = Bench(30)
+    answers, ends = [SHORT], bench.now + 20
+    bench.network = lambda lease: (
+        answers.pop() if answers else UNAVAILABLE if bench.now < ends else SHORT
+    )
+    assert bench.crawl(1) == [SHORT]
+
+
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_damaged_page_of_a_session_waits_for_what_the_other_requests_show(earlier):
+    bench = Bench(30)
+    bench.crawl(bench.pages(4, OTHER))
+    login = bench.page(session="ann", is_set_up=True)
+    bench.crawl([login, *(bench.page(session="ann") for _ in range(earlier))], 1)
+    own, others = bench.page(session="ann"), bench.pages(8, OTHER)
+    stale = body_of(own.url, look=Look.THIN, flaws=frozenset({"is far too old"}))
+    answers = {own.url: Reply(stale, 0.01), others[0].url: ADVERT}
+    bench.network = lambda lease: answers.pop(lease.url, SERVED)
+    assert bench.serves([own, *others], 9)
