@@ -115,7 +115,7 @@ def needs_another_exit(doubt: Doubt) -> bool:
     if lease.site.controls or not lease.sighting:
         return False
     is_flawed = lease.site.truth.has_new_flaw(lease.sighting)
-    return is_flawed or (lease.page.blames_session and doubt.is_suspect)
+    return is_flawed or (lease.page.can_log_in_again and doubt.is_suspect)
 
 
 def of_answer(doubt: Doubt, case: Case) -> Verdict | GiveUp | None:

@@ -45,6 +45,7 @@ class Page:
     renders: bool = False
     replica: object = None  # what the caller needs to copy the request, where that is harmless
     has_cookies: bool = False  # which a copy would lack
+    can_log_in_again: bool = False  # so its session loses little by moving
     blames_session: bool = False  # a refusal would mean that its login is gone, and not its exit
     # Its account.
     earlier: list[Attempt] = field(default_factory=list)  # in another process, or an earlier run

@@ -76,7 +76,7 @@ class SessionPages:
         take_jar_back(request)  # so that no copy of the request has it
         if life is None:
             return
-        page.session, page.replica = life.key, None
+        page.session, page.replica, page.can_log_in_again = life.key, None, life.renews
         if life.renews and page.policy.session_failover == "fail":
             page.policy = replace(page.policy, session_failover="move")
         if is_set_up(request):  # the login page is just what it has come for

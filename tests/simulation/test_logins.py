@@ -122,6 +122,13 @@ def unmarked_block(allowance):
     return world
 
 
+def lone_page_blocked():
+    Controls.is_alert = True  # as after a lie at another site; in the world's own process
+    world = members(FirstExitIsBlocked, pages=1)
+    world.faults[0].allowance = 2
+    return world
+
+
 class RefusesTwoExits(Fault):
     """The second site turns away the first two exits that come. Neither site checks the login."""
 
@@ -231,6 +238,7 @@ WORLDS = {
     "expired at once": expired_at_once,
     "blocked before any page": lambda: unmarked_block(2),
     "blocked after some pages": lambda: unmarked_block(6),
+    "a lone page is blocked": lone_page_blocked,
     "one target": one_target,
     "one thin target": lambda: thin_target(5, 6),
     "a run to a thin target": lambda: thin_target(16, 20),
@@ -328,6 +336,11 @@ def test_a_page_is_not_given_up_on_the_word_of_one_exit():
 
 def test_pages_that_its_session_gets_from_another_site_do_not_make_a_page_forbidden():
     assert crawl("two sites")["errors"] == {}
+
+
+def test_a_sessions_first_page_gets_its_second_opinion_from_another_exit():
+    seen = crawl("a lone page is blocked", may_break=["requests_are_bounded"])
+    assert (seen["callbacks"], len(set(seen["logins"]))) == (1, 2)
 
 
 def test_redirects_to_one_true_page_are_still_duplicates():

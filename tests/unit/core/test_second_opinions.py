@@ -371,7 +371,7 @@ def test_stale_page_of_a_session_does_not_excuse_the_next():
 def session_pages(bench, count, *, renews=False):
     pages = [bench.page(session="ann") for _ in range(count)]
     for page in pages:
-        page.blames_session = renews
+        page.blames_session = page.can_log_in_again = renews
     return pages
 
 
