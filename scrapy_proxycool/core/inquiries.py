@@ -293,7 +293,7 @@ class Inquiries:
         if now < raised_at + patience:
             self._send_copies(inquiry, needed - max(heard, 1 + answered), now)
         until = raised_at + (patience if inquiry.copies_out else patience / 2)
-        if inquiry.copies > answered and now < until:
+        if (inquiry.copies_out or inquiry.copies > answered) and now < until:
             inquiry.until = until
         return inquiry.until is not None
 
