@@ -276,8 +276,12 @@ class Lives:
 
     # Ending
 
-    def end(self, life: Life, *, shuns_exit: bool = False) -> None:
-        """The session's next page begins another."""
+    def end(self, life: Life, *, shuns_exit: bool = False, has_moved: bool = False) -> None:
+        """The session's next page begins another.
+
+        If it `has_moved`, that one keeps the exit which the pool chose for the page's site. The
+        login may be at another site, and would choose an exit that suits only that.
+        """
         if life.is_over:
             return
         seat = self._by_jar.pop(life.jar)
@@ -291,7 +295,8 @@ class Lives:
             self._shunned.keep(seat.site, shunned).append(life.address)
         if self.has_hook and life.ready_at is not None and not seat.has_served:
             self._count(seat, Failure("no page was served after it", is_exits=True))
-        self._driver.pool.end_session(life.key, life.place)
+        if not has_moved:
+            self._driver.pool.end_session(life.key, life.place)
         self._driver.settle()
         self._wake(seat)
 

@@ -107,7 +107,7 @@ class SessionPages:
     def may_leave(self, page: CrawlPage, lease: Lease) -> bool:
         if life := page.life:
             if not life.can_use(lease):
-                self._lives.end(life)
+                self._lives.end(life, has_moved=True)
                 return False
             life.address = None if lease.endpoint.rotating else str(lease.exit)
             self._detours.set_out(page, life)
@@ -116,14 +116,14 @@ class SessionPages:
     def is_to_blame(self, request: Request, page: CrawlPage) -> bool:
         """Whether a refusal now would be the affair of the session, and no evidence on its exit.
 
-        Until a life has served a page, the exit is the suspect.
+        Until a life has served a page at the site, the exit is the suspect.
         """
         life = page.life
         if not (life and life.renews):
             return False
         if is_set_up(request):  # a wrong password must not be tried through exit after exit
             return life.exit is not None or may_log_in(request)
-        return life.is_over or life.served > 0
+        return life.is_over or life.served_at[page.site] > 0
 
     def judge(self, request: Request, page: CrawlPage, response: Response | None) -> None:
         """Amend the pool's verdict on an attempt, given that a lost session will start afresh."""

@@ -162,10 +162,11 @@ class MemberSpider(WorldSpider):
         return super().parse(response, number)
 
     async def proxycool_session_start(self, session):
-        await session.fetch(scrapy.Request(f"https://{session.site}{FORM}"))
+        host = self.trace.world.logins.host or session.site
+        await session.fetch(scrapy.Request(f"https://{host}{FORM}"))
         if error := self.trace.world.logins.hook_error:
             raise error
-        enter = f"https://{session.site}{ENTER}{next(self.logins)}"
+        enter = f"https://{host}{ENTER}{next(self.logins)}"
         response = await session.fetch(scrapy.Request(enter, method="POST"))
         return (response.status, response.url) == (200, enter) and SIGN_IN not in response.text
 

@@ -157,6 +157,44 @@ def one_session_at_two_sites():
     return world
 
 
+class RefusesMostExits(Fault):
+    """The second site serves one exit in five. Neither site checks the login."""
+
+    stage, harm, sites, pool = Stage.ROUTE, Harm.PATH, 2, (100, 100)
+
+    def __init__(self, world):
+        self._world, self.welcome = world, world.proxies[::5]
+
+    def meet(self, visit):
+        if visit.page not in self._world.pages:
+            return None
+        is_refused = visit.site == self._world.sites[1] and visit.proxy not in self.welcome
+        return Reply(403) if is_refused else self._world.usual_answer(visit)
+
+    def opens(self, proxy, site, time):
+        return time if site != self._world.sites[1] or proxy in self.welcome else math.inf
+
+
+def login_at_another_site(*, has_tiers=False, is_served_there=False):
+    """Pages without a session show which exits the second site serves. Then six sessions come."""
+    world = members(RefusesMostExits, pages=52, session_pool=0)
+    world.logins.host, second = world.sites[:2]
+    for page in world.pages[:46]:
+        page.site = second
+    for number, page in enumerate(world.pages[40:]):
+        page.session, page.parent = number % 6 + 1, world.pages[39]
+    if is_served_there:
+        for page, parent in zip(world.pages[40:46], world.pages[46:], strict=True):
+            page.parent = parent
+    else:
+        del world.pages[46:]
+    if has_tiers:
+        world.settings["PROXYCOOL_TIERS"] = ["cheap", "dear"]
+        for proxy in world.proxies:
+            proxy.options["tags"] = ["dear" if proxy in world.faults[0].welcome else "cheap"]
+    return world
+
+
 def short_lives():
     """Each life serves a page or two, while the rest are redirected to the form."""
     session_pages.MAX_REWINDS = 2  # in the world's own process
@@ -229,6 +267,9 @@ WORLDS = {
     "missing among lies": missing_among_lies,
     "broken on one exit": broken_on_one_exit,
     "two sites": one_session_at_two_sites,
+    "login elsewhere": login_at_another_site,
+    "login elsewhere, tiers": lambda: login_at_another_site(has_tiers=True),
+    "served elsewhere": lambda: login_at_another_site(has_tiers=True, is_served_there=True),
     "expiry": lambda: members(pages=12, most_pages=4),
     "expiry, reported": lambda: members(pages=12, most_pages=4, ban_patterns=[]),
     "expiry, unmarked": lambda: members(pages=12, most_pages=6, ban_patterns=["nowhere"]),
@@ -336,6 +377,13 @@ def test_a_page_is_not_given_up_on_the_word_of_one_exit():
 
 def test_pages_that_its_session_gets_from_another_site_do_not_make_a_page_forbidden():
     assert crawl("two sites")["errors"] == {}
+
+
+@pytest.mark.parametrize("name", ["login elsewhere", "login elsewhere, tiers", "served elsewhere"])
+def test_a_refused_session_logs_in_again_from_an_exit_that_suits_the_site_which_refused_it(name):
+    seen = crawl(name)
+    assert seen["errors"] == {}
+    assert len(seen["logins"]) <= 6 * 3
 
 
 def test_a_sessions_first_page_gets_its_second_opinion_from_another_exit():

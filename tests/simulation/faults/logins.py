@@ -24,6 +24,7 @@ class ExpiringLogins(Fault):
     harm = Harm.PATH
     accepts_password = True
     hook_error = None
+    host = None  # that has the form, if not each site itself
     duds = 0  # logins that expire at once
 
     def __init__(self, world):
