@@ -71,10 +71,14 @@ def first_witnesses(doubt: Doubt) -> int:
     is_honest = lease.proxy.has_served or lease.proxy.agreed_at not in ("", lease.site.site)
     is_unknown = not (lease.site.has_pages or is_honest)
     if lease.sighting is None:
-        return STATUS_WITNESSES + is_unknown
+        # A redirect may lead to a wall, and a crawl's lone first page has no other to show it.
+        is_alone = not lease.site.has_pages and lease.site.withheld == 1
+        return WALL_WITNESSES if doubt.is_redirect and is_alone else STATUS_WITNESSES + is_unknown
     look = lease.sighting.content.look
     if not lease.site.has_pages and lease.site.truth.is_weak(lease.sighting):
         return MANY_EXITS
+    if is_unknown and lease.page.redirected_by:  # the rest of the budget is for the redirect
+        return min(FIRST_WITNESSES[look], SUSPECT_WITNESSES)
     if is_unknown:
         return FIRST_WITNESSES[look]
     # With no history at the site, only a lack of text speaks against a page.

@@ -345,6 +345,10 @@ class Inquiries:
         if not (origin and origin.answer and (origin.replica or self._may_ask_again(lease))):
             return False
         self._unfile(inquiry)
+        # The exits that got the target like everybody else are the best witnesses of the redirect.
+        for each in account.witnesses_of(inquiry.doubt):
+            self._evidence.withdraw(each)
+        lease.page.tried[:] = [origin.proxy.address]
         unusual = replace(inquiry.doubt.outcome, sign=Sign.UNUSUAL, evidence="a redirect")
         inquiry.doubt, inquiry.copies = Doubt(origin, unusual, origin.answer.target, now), 0
         self._results.doubted(inquiry.doubt, now, is_late=True)
@@ -438,7 +442,9 @@ class Inquiries:
             inquiry.is_same_page = True
         elif not (page.substitute and inquiry.has_better):
             inquiry.has_better, page.substitute = True, None if doubt else copy
-            if doubt and inquiry.doubt.is_wall_like:  # or its like could stand during the retry
-                self._evidence.discredit(replace(inquiry.doubt))
+            if doubt and (inquiry.doubt.is_redirect or inquiry.doubt.is_wall_like):
+                self._evidence.discredit(replace(inquiry.doubt))  # or its like could yet stand
             # A retry may take the way that did better.
+            if doubt:
+                self._evidence.withdraw(doubt)
             page.tried[:] = (each for each in page.tried if each != copy.proxy.address)

@@ -283,6 +283,10 @@ class Doubt:
         return not self.is_answer or bool(sighting and self.lease.site.truth.is_suspect(sighting))
 
     @property
+    def is_redirect(self) -> bool:
+        return self.lease.answer is not None and self.lease.answer.target is not None
+
+    @property
     def is_wall_like(self) -> bool:
         sighting = self.lease.sighting
         return bool(sighting and self.lease.site.truth.is_wall_like(sighting))

@@ -1,10 +1,14 @@
 """A site's first page, which has nothing to be compared with, where most exits are refused."""
 
+from random import Random
+
 import pytest
 from bench import (
     ADVERT,
     BANNED,
+    LOGIN_URL,
     OTHER,
+    TO_LOGIN,
     UNAVAILABLE,
     Bench,
     Reply,
@@ -77,3 +81,36 @@ def test_damaged_page_of_a_session_waits_for_what_the_other_requests_show(earlie
     answers = {own.url: Reply(stale, 0.01), others[0].url: ADVERT}
     bench.network = lambda lease: answers.pop(lease.url, SERVED)
     assert bench.serves([own, *others], 9)
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+@pytest.mark.parametrize(
+    ("exits", "refused", "look"),
+    [
+        (3, 1, Look.RICH),
+        (6, 2, Look.THIN),
+        (6, 2, Look.RICH),
+        (6, 3, Look.RICH),
+        (20, 10, Look.RICH),
+    ],
+)
+def test_exits_that_are_redirected_to_a_wall_do_not_confirm_each_other(
+    exits, refused, look, concurrency
+):
+    def truth(url):
+        return body_of(url, look=look, size=20 if look is Look.THIN else 400)
+
+    def wrong_ends(seed):
+        bench, random = Bench(exits, seed=seed), Random(seed)
+
+        def network(lease):
+            answer = (
+                TO_LOGIN if lease.endpoint.label in bench.labels[:refused] else truth(lease.url)
+            )
+            wall = foreign_page("please wait", size=4)
+            return Reply(wall if lease.url == LOGIN_URL else answer, 0.05 + random.expovariate(20))
+
+        bench.network = network
+        return bench.wrong(20, concurrency, truth)
+
+    assert [seed for seed in range(20) if wrong_ends(seed)] == []
