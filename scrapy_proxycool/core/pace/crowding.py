@@ -54,13 +54,17 @@ class Crowding:
         return self.most_at_once is not None
 
     def relented(self, kind: Hashable, gap: float) -> None:
-        """A route is served after a refusal. Enough that came close behind teach their kind."""
+        """A route is served after a refusal. One that came close behind speaks for a limit."""
         scores = self._scores = self._scores or {}
         score = scores.pop(kind, 0.0) + (1 if gap < self._gap else -AGAINST)
-        if score >= CONVINCING:
-            self.kinds |= {kind}
-        elif score > 0 and len(scores) < CONVINCING:
+        if score > 0 and len(scores) < CONVINCING:
             scores[kind] = score
+
+    def met_good_page(self, kind: Hashable) -> None:
+        """Only this teaches a kind, since a run of bad pages fails close together too."""
+        if self._scores and self._scores.get(kind, 0.0) >= CONVINCING:
+            del self._scores[kind]
+            self.kinds |= {kind}
 
     def forget(self, kind: Hashable) -> bool:
         """Returns whether it had been taken to mean "too fast"."""

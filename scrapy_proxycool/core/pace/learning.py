@@ -55,6 +55,10 @@ class LearnedRate:
         return self._window is not None
 
     @property
+    def has_cut(self) -> bool:
+        return self._cut_serial > 0
+
+    @property
     def _patience(self) -> int:
         """Successes, after which the step has doubled."""
         if self._is_wary and self._limit and (self.rate or 0) > TEST_RATE * self._limit:
@@ -123,6 +127,7 @@ class LearnedRate:
         since, served = self._round.since, self.rate * (1 - self._round.share)
         if since is not None and now > since:
             served = self._round.served / (now - since)
+        served = max(served, DEEPEST_CUT * self.rate)  # the pace may have risen far in the round
         if self._round.served > PATIENT / 2:
             if served < TEST_RATE * self._first_rate:  # the crawl was idle or shut out for a time
                 return TEST_RATE * self._first_rate
@@ -130,7 +135,7 @@ class LearnedRate:
             return UNDER * self._limit
         if self._limit:  # a short round says little beside a long one
             return UNDER * min(self.rate, self._limit)
-        return UNDER * min(max(served, DEEPEST_CUT * self.rate), self.rate)
+        return UNDER * min(served, self.rate)
 
     def _follow_fall(self, rate: float, achieved: float) -> float:
         """The next round's rate, which is a test if a few refusals keep bringing the pace down."""

@@ -129,7 +129,7 @@ class Lessons:
                 self._changed(lease, site.pace)
             return False
         # A second refusal of the page says nothing new of the rate, nor does one of a weak address.
-        if learned.rate and (is_again or _is_the_addresses(lease)):
+        if (is_again and learned.has_cut) or (learned.rate and _is_the_addresses(lease)):
             return learned.explains(lease.serial) or _is_slowed(lease)
         return self._slow_down(doubt, site.pace, now) or _is_slowed(lease)
 
@@ -206,6 +206,7 @@ class Lessons:
             return
         if pace.lead.rate and lease.usage is pace.lead.leader and doubt.kind == pace.lead.kind:
             self.banned(doubt, now)  # at this pace its run would take too long to come
+        pace.crowding.met_good_page(doubt.kind)
         if not (doubt.outcome.sign is Sign.THROTTLED or doubt.kind in pace.crowding.kinds):
             self._is_one_too_many(lease)
 
