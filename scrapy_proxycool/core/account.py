@@ -12,8 +12,9 @@ from .content import Look
 from .events import GiveUp, Reason, Verdict
 from .evidence import Case
 from .outcome import ERROR_STATUSES, OVERLOADS, Reach, Sign
-from .page import Doubt, Page
+from .page import Doubt, Lease, Page
 from .policy import Policy
+from .truth import Shape
 
 FALSE_LOSS = 1e-4  # of the pages that are given up, the share that may have been merely unlucky
 MOST_WITNESSES = 30
@@ -73,7 +74,7 @@ def first_witnesses(doubt: Doubt) -> int:
     if lease.sighting is None:
         # A redirect may lead to a wall, and a crawl's lone first page has no other to show it.
         is_alone = not lease.site.has_pages and lease.site.withheld == 1
-        return WALL_WITNESSES if doubt.is_redirect and is_alone else STATUS_WITNESSES + is_unknown
+        return WALL_WITNESSES if lease.is_redirect and is_alone else STATUS_WITNESSES + is_unknown
     look = lease.sighting.content.look
     if not lease.site.has_pages and lease.site.truth.is_weak(lease.sighting):
         return MANY_EXITS
@@ -144,8 +145,12 @@ def is_agreed(held: Doubt) -> bool:
     lease, sighting = held.lease, held.lease.sighting
     if not (sighting and lease.site.truth.has_history and lease.site.truth.has_own_words(sighting)):
         return False
-    others = (each.lease for each in _alike(held, lease.page))
-    return any(each.exit != lease.exit and each.got_the_same(lease) for each in others)
+    return _is_seconded(held)
+
+
+def _is_seconded(held: Doubt) -> bool:
+    others = (each.lease for each in _alike(held, held.lease.page))
+    return any(each.exit != held.lease.exit and each.got_the_same(held.lease) for each in others)
 
 
 def may_be_outage(witnesses: list[Doubt]) -> bool:
@@ -169,8 +174,30 @@ def rival_of(doubt: Doubt, case: Case) -> Doubt | None:
     page, alike = doubt.lease.page, _alike(doubt, doubt.lease.page)
     votes = 0 if doubt.is_suspect and may_be_outage(alike) else len(alike)
     others = (e for e in page.doubts if e.lease.url == doubt.lease.url and e not in alike)
+    if _has_proved_its_words(doubt):  # whereas nobody has seen where a redirect leads
+        others = (each for each in others if not each.lease.is_redirect)
     credible = (e for e in others if _is_page(e) and not case.is_discredited(e.lease, e.kind))
     return next((each for each in credible if len(_alike(each, page)) > votes), None)
+
+
+def _has_proved_its_words(doubt: Doubt) -> bool:
+    """Whether they differ with the URL, and not with the exit."""
+    lease, sighting = doubt.lease, doubt.lease.sighting
+    is_contrasted = sighting and sighting.shape in lease.page.contrasted
+    return bool(is_contrasted and not doubt.is_wall_like and _is_seconded(doubt))
+
+
+def disputed(page: Page) -> dict[Shape, Lease]:
+    """Its answers that could be a wall, where exits disagree and nothing has told them apart."""
+    answers = [each.lease for each in page.doubts if each.lease.url == page.url and _is_page(each)]
+    if len({each.sighting and each.sighting.shape for each in answers}) < 2:
+        return {}
+    return {
+        seen.shape: each
+        for each in answers
+        if (seen := each.sighting) and each.replica and seen.shape not in page.contrasted
+        if seen.content.look is not Look.RICH and not each.site.truth.is_poor(seen)
+    }
 
 
 def _is_page(doubt: Doubt) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from urllib.parse import urljoin
 
 from .account import unheard_witnesses
 from .evidence import Case
@@ -121,6 +122,13 @@ class Controls:
             copy.barred = frozenset([lease.proxy.address])
             copy.barred_until = lease.started + lease.elapsed + page.policy.trial_timeout
         return copy
+
+    def contrast(self, lease: Lease) -> Page:
+        """Another URL through the lease's endpoint. A wall answers both with the same words."""
+        page, url = lease.page, urljoin(lease.url, "/robots.txt")
+        other = Page(lease.site.site, url, page.policy, page.kind, replica=lease.replica)
+        other.purpose, other.via = Purpose.WITNESS, lease.proxy.label
+        return other
 
     def in_place_of(self, probe: Lease) -> Page | None:
         """Where the pages may be what fails the probes, controls take turns with them."""

@@ -131,6 +131,8 @@ class Inquiries:
             return verdict
         if self._controls.is_closing:  # the next run can ask again, where that does no harm
             return Verdict.RETRY if lease.replica else Verdict.DELIVER
+        if not lease.site.truth.has_history and self._awaits_contrast(inquiry, now):
+            return Verdict.WITHHOLD
         if lease.sighting and not lease.site.truth.has_history:
             verdict = self._of_first_page(inquiry, now)
         else:
@@ -407,10 +409,26 @@ class Inquiries:
             if not self._controls.can_afford(site, need):
                 break
             self._controls.spend(site, need)
-            self._subjects[copy := self._controls.copy(doubt.lease, Purpose.WITNESS)] = inquiry
             inquiry.copies += 1
-            inquiry.copies_out.append(copy)
-            self._dispatch.queue(copy, now)
+            self._send(self._controls.copy(doubt.lease, Purpose.WITNESS), inquiry, now)
+
+    def _awaits_contrast(self, inquiry: Inquiry, now: float) -> bool:
+        """Where exits disagree on a first page, each is asked for another URL as well."""
+        page = inquiry.lease.page
+        for shape, lease in account.disputed(page).items():
+            if self._controls.can_afford(lease.site, Need.FIRST_CHECK):
+                self._controls.spend(lease.site, Need.FIRST_CHECK)
+                page.contrasted |= {shape}
+                self._send(self._controls.contrast(lease), inquiry, now)
+        until = inquiry.doubt.raised_at + 2 * page.policy.trial_timeout
+        if now < until and any(each.via for each in inquiry.copies_out):
+            inquiry.until = until
+        return inquiry.until is not None
+
+    def _send(self, copy: Page, inquiry: Inquiry, now: float) -> None:
+        self._subjects[copy] = inquiry
+        inquiry.copies_out.append(copy)
+        self._dispatch.queue(copy, now)
 
     def copy_ended(self, copy: Page, lease: Lease | None, doubt: Doubt | None) -> None:
         """Without a lease it was never sent. Without a doubt it got an ordinary page."""
@@ -422,7 +440,7 @@ class Inquiries:
             return
         if lease.url == inquiry.doubt.lease.url:
             self._hear_copy(inquiry, lease, doubt)
-        elif doubt:  # the inquiry has gone on to the redirect that led there
+        elif doubt:  # it was a contrast, or the inquiry has gone on to a redirect
             self._evidence.withdraw(doubt)
 
     def _hear_copy(self, inquiry: Inquiry, copy: Lease, doubt: Doubt | None) -> None:
@@ -442,9 +460,9 @@ class Inquiries:
             inquiry.is_same_page = True
         elif not (page.substitute and inquiry.has_better):
             inquiry.has_better, page.substitute = True, None if doubt else copy
-            if doubt and (inquiry.doubt.is_redirect or inquiry.doubt.is_wall_like):
-                self._evidence.discredit(replace(inquiry.doubt))  # or its like could yet stand
-            # A retry may take the way that did better.
             if doubt:
                 self._evidence.withdraw(doubt)
+                if held.is_redirect or inquiry.doubt.is_wall_like:  # or its like could yet stand
+                    self._evidence.discredit(replace(inquiry.doubt))
+            # A retry may take the way that did better.
             page.tried[:] = (each for each in page.tried if each != copy.proxy.address)

@@ -15,7 +15,7 @@ from .pace.leading import Usage
 from .policy import Policy
 from .records import Breaker, Proxy, Route, Session, Site
 from .states import Key, State
-from .truth import Sighting
+from .truth import Shape, Sighting
 from .waiting.stall import Stall
 
 _ALONE = Crowd()
@@ -25,7 +25,7 @@ class Purpose(Enum):
     WORK = auto()
     # The rest are the pool's own requests, whose responses go to nobody.
     CONTROL = auto()  # a page that was served a moment ago
-    WITNESS = auto()  # a page whose answer is in doubt, through another exit
+    WITNESS = auto()  # a doubted page through another exit, or another URL through its exit
     SCOUT = auto()  # a page whose trial is silent, while no endpoint is known to work
 
 
@@ -55,6 +55,7 @@ class Page:
     barred: frozenset[str] = frozenset()  # those that it has heard enough from, for now
     barred_until: float = 0.0
     substitute: Lease | None = None  # a copy that got an ordinary page
+    contrasted: frozenset[Shape] = frozenset()  # whose exits were asked for another URL too
     held_for: float = 0.0  # by Retry-After, in all
     holds: int = 0  # how often it alone was told so
     moved: bool = False  # its session did
@@ -212,6 +213,10 @@ class Lease:
         return self.session_id or self if self.endpoint.rotating else self.proxy.address
 
     @property
+    def is_redirect(self) -> bool:
+        return self.answer is not None and self.answer.target is not None
+
+    @property
     def is_pinned(self) -> bool:
         """Whether its retry would have to go the same way."""
         session = self.session
@@ -281,10 +286,6 @@ class Doubt:
         """Whether it is a failure, or a page that looks like one."""
         sighting = self.lease.sighting
         return not self.is_answer or bool(sighting and self.lease.site.truth.is_suspect(sighting))
-
-    @property
-    def is_redirect(self) -> bool:
-        return self.lease.answer is not None and self.lease.answer.target is not None
 
     @property
     def is_wall_like(self) -> bool:

@@ -198,7 +198,7 @@ class Pool:
         self, lease: Lease, doubt: Doubt | None, now: float, *, is_final: bool
     ) -> Verdict | GiveUp:
         page = lease.page
-        if doubt is None and lease.answer and lease.answer.target is not None:
+        if doubt is None and lease.is_redirect:
             page.redirects.append(lease)  # it is judged by where it ends
             return Verdict.DELIVER
         if doubt is None:

@@ -45,7 +45,9 @@ class Results:
         case = self._evidence.case(site)
         if answer.target is not None:
             is_own = lease.page.purpose is not Purpose.WORK  # so nobody will follow it
-            if is_own or case.is_discredited(lease, answer.target):
+            # One that has stood leads to a short page, which is trusted by now and may be a wall.
+            is_known = lease.replica and case.tally(answer.target).stood
+            if is_own or is_known or case.is_discredited(lease, answer.target):
                 return doubt(Sign.UNUSUAL, answer.target, f"a redirect ({answer.status})")
         elif answer.is_misplaced:
             return doubt(Sign.UNUSUAL, answer.status, "a web page for robots.txt", Phase.BODY)
@@ -183,7 +185,7 @@ class Results:
         kinds = {each.kind for each in own}
         if lease.session:
             self._admission.sessions.served(lease.session, lease)
-        if lease.answer and lease.answer.target is not None:
+        if lease.is_redirect:
             page.redirects.append(lease)
             return
         self.delivered(lease, now, kinds)

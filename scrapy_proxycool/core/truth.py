@@ -202,9 +202,15 @@ class Truth:
     def merit(self, sighting: Sighting) -> tuple[object, ...]:
         """Of two answers that cannot both be true, the likelier has the greater merit."""
         content = sighting.content
-        size = round(math.log(content.size + 1, 2))
-        has_own_words = content.size > 0 and not self._is_repeated(content)
-        return content.look, has_own_words, content.has_links, -len(content.flaws), size
+        return (
+            content.look is Look.RICH,
+            content.size > 0 and not self._is_repeated(content),
+            content.look,
+            content.has_links,
+            content.size > 0,
+            -len(content.flaws),
+            round(math.log2(content.size + 1)),
+        )
 
     def compare(self, doubted: Sighting, ordinary: Sighting) -> bool:
         """Whether a doubted answer to the same URL is as good. If better, it ends the trust."""

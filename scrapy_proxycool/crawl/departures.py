@@ -192,7 +192,7 @@ class Departures:
     def _start_control(self, lease: Lease) -> None:
         assert lease.page.purpose is not Purpose.WORK
         if isinstance(replica := lease.page.replica, Replica) and not self._driver.closing:
-            request = replica.request()
+            request = replica.request(lease.url)
             guard.hold(request)
             self._controls[request] = lease
             deferred_from_coro(self._queue_control(request))

@@ -28,12 +28,11 @@ MAX_LOGINS = 10_000  # sites, beyond which all cookies are taken for logins
 
 
 class Replica(NamedTuple):
-    url: str
     headers: dict[bytes, Any]
     meta: dict[str, Any]
 
-    def request(self) -> Request:
-        return Request(self.url, NO_CALLBACK, headers=self.headers | _PAST_CACHES, meta=self.meta)
+    def request(self, url: str) -> Request:
+        return Request(url, NO_CALLBACK, headers=self.headers | _PAST_CACHES, meta=self.meta)
 
 
 class Replicas:
@@ -69,7 +68,7 @@ class Replicas:
             name: tuple(dict.__getitem__(request.headers, name)) for name in names & _KEPT_HEADERS
         }
         meta = {key: request.meta[key] for key in _KEPT_META if key in request.meta}
-        return Replica(request.url, headers, meta)
+        return Replica(headers, meta)
 
     def _is_login(self, request: Request) -> bool:
         is_from_jar = self._has_jars and not request.meta.get("dont_merge_cookies")

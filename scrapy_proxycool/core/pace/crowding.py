@@ -22,7 +22,16 @@ class Crowd(NamedTuple):
 
 
 class Crowding:
-    __slots__ = ("_gap", "_peak", "_peaked", "_scores", "_since_raised", "kinds", "most_at_once")
+    __slots__ = (
+        "_gap",
+        "_passing",
+        "_peak",
+        "_peaked",
+        "_scores",
+        "_since_raised",
+        "kinds",
+        "most_at_once",
+    )
 
     def __init__(self) -> None:
         self.kinds: frozenset[Hashable] = frozenset()  # of doubt, which mean "too fast" here
@@ -30,6 +39,7 @@ class Crowding:
         self._gap = 0.0  # about the median, before a request that is served
         self._peak = 0  # the most that a route has had served at once
         self._peaked = self._since_raised = 0
+        self._passing: frozenset[Hashable] = frozenset()  # kinds that have met a good page
         self._scores: dict[Hashable, float] | None = None
 
     def served(self, gap: float, others: int) -> None:
@@ -54,17 +64,18 @@ class Crowding:
         return self.most_at_once is not None
 
     def relented(self, kind: Hashable, gap: float) -> None:
-        """A route is served after a refusal. One that came close behind speaks for a limit."""
+        """A route is served after a refusal. Enough that came close behind teach their kind."""
         scores = self._scores = self._scores or {}
         score = scores.pop(kind, 0.0) + (1 if gap < self._gap else -AGAINST)
-        if score > 0 and len(scores) < CONVINCING:
+        if score >= CONVINCING and kind in self._passing:
+            self.kinds |= {kind}
+        elif score > 0 and len(scores) < CONVINCING:
             scores[kind] = score
 
     def met_good_page(self, kind: Hashable) -> None:
-        """Only this teaches a kind, since a run of bad pages fails close together too."""
-        if self._scores and self._scores.get(kind, 0.0) >= CONVINCING:
-            del self._scores[kind]
-            self.kinds |= {kind}
+        """No kind is a limit until it has, since a run of bad pages fails close together too."""
+        if len(self._passing) < CONVINCING:
+            self._passing |= {kind}
 
     def forget(self, kind: Hashable) -> bool:
         """Returns whether it had been taken to mean "too fast"."""

@@ -7,9 +7,11 @@ from bench import (
     ADVERT,
     BANNED,
     LOGIN_URL,
+    NOT_FOUND,
     OTHER,
     TO_LOGIN,
     UNAVAILABLE,
+    A,
     Bench,
     Reply,
     body_of,
@@ -70,6 +72,45 @@ def test_short_page_that_came_once_while_the_site_was_down_is_not_damned():
     assert bench.crawl(1) == [SHORT]
 
 
+@pytest.mark.parametrize("walled", [6, 15])
+@pytest.mark.parametrize(("size", "wall_size"), [(20, 60), (60, 250), (170, 300), (300, 170)])
+def test_wall_does_not_win_by_saying_more_than_the_true_page(size, wall_size, walled):
+    truth = web_page("home", size=size, look=Look.THIN if size < 150 else Look.PLAIN)
+    wall = foreign_page("no", size=wall_size, look=Look.THIN if wall_size < 150 else Look.PLAIN)
+
+    def end(seed):
+        bench, random = Bench(30, seed=seed), Random(seed)
+        page = bench.page()
+
+        def network(lease):
+            own = truth if lease.url == page.url else NOT_FOUND
+            is_walled = lease.endpoint.label in bench.labels[:walled]
+            return Reply(wall if is_walled else own, 0.05 + random.expovariate(20))
+
+        bench.network = network
+        return bench.crawl([page])
+
+    assert [seed for seed in range(10) if end(seed) != [truth]] == []
+
+
+def test_no_other_url_is_asked_for_where_the_exits_agree():
+    bench = Bench(30)
+    bench.network = lambda lease: SHORT
+    assert bench.crawl([page := bench.page()]) == [SHORT]
+    assert {lease.url for lease in bench.sent} == {page.url}
+
+
+def test_redirect_that_was_believed_does_not_vouch_for_later_ones():
+    bench = Bench(6)
+    bench.network = lambda lease: ADVERT if lease.url == LOGIN_URL else TO_LOGIN
+    assert bench.crawl(1) == [ADVERT]
+    bench.network = lambda lease: (
+        ADVERT if lease.url == LOGIN_URL else TO_LOGIN if lease.endpoint.label == A else SERVED
+    )
+    bench.warm(labels=bench.labels[1:])
+    assert bench.wrong(60) == []
+
+
 @pytest.mark.parametrize("earlier", [0, 1])
 def test_damaged_page_of_a_session_waits_for_what_the_other_requests_show(earlier):
     bench = Bench(30)
@@ -90,7 +131,9 @@ def test_damaged_page_of_a_session_waits_for_what_the_other_requests_show(earlie
         (3, 1, Look.RICH),
         (6, 2, Look.THIN),
         (6, 2, Look.RICH),
+        (6, 3, Look.THIN),
         (6, 3, Look.RICH),
+        (20, 10, Look.THIN),
         (20, 10, Look.RICH),
     ],
 )

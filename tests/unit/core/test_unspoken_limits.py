@@ -137,6 +137,26 @@ def test_without_learn_pace_no_address_leads_and_nothing_is_learned():
     assert not lessons(bench)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_run_of_bad_pages_teaches_no_limit(seed):
+    bench, random = Bench(20, seed=seed), Random(seed)
+    pages = bench.pages(600)
+    bad = {page.url for page in pages[300:410]}
+    bench.network = lambda lease: (
+        Reply(RESET, 0.14) if lease.url in bad else Reply(seconds=random.lognormvariate(-1, 0.3))
+    )
+    assert len(bench.wrong(pages, 48)) == len(bad)
+    assert lessons(bench) == []
+
+
+@pytest.mark.parametrize("seed", [3, 20])
+def test_limit_that_is_met_after_a_long_climb_is_not_put_at_the_climbs_average(seed):
+    bench, random = Bench(19, seed=seed), Random(seed)
+    guard = Guard(bucket(5, 0.55), THROTTLED, ban=40)
+    bench.network = lambda lease: guard(lease)._replace(seconds=0.7 * random.lognormvariate(0, 0.4))
+    assert seconds_for(bench, 1200) < 1.6 * (1200 / (19 * 0.55) + 40)
+
+
 def test_a_leader_costs_a_healthy_site_nothing():
     led, even = Bench(10), Bench(10, learn_pace=False)
     assert seconds_for(led, 400) <= 1.02 * seconds_for(even, 400)
