@@ -163,6 +163,7 @@ class ProxyCoolMiddleware:
         else:
             raise ValueError("the response did not come through the pool, or is already reported")
         retry.meta["dont_cache"] = True  # or the cache would answer with the same block page
+        retry.meta.pop("download_latency", None)  # Scrapy warns of a spider that passes it on
         for name in (b"If-Modified-Since", b"If-None-Match"):  # and a 304 would have no page
             retry.headers.pop(name, None)
         return retry

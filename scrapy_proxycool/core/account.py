@@ -12,9 +12,8 @@ from .content import Look
 from .events import GiveUp, Reason, Verdict
 from .evidence import Case
 from .outcome import ERROR_STATUSES, OVERLOADS, Reach, Sign
-from .page import Doubt, Lease, Page
+from .page import Doubt, Page
 from .policy import Policy
-from .truth import Shape
 
 FALSE_LOSS = 1e-4  # of the pages that are given up, the share that may have been merely unlucky
 MOST_WITNESSES = 30
@@ -183,21 +182,8 @@ def rival_of(doubt: Doubt, case: Case) -> Doubt | None:
 def _has_proved_its_words(doubt: Doubt) -> bool:
     """Whether they differ with the URL, and not with the exit."""
     lease, sighting = doubt.lease, doubt.lease.sighting
-    is_contrasted = sighting and sighting.shape in lease.page.contrasted
-    return bool(is_contrasted and not doubt.is_wall_like and _is_seconded(doubt))
-
-
-def disputed(page: Page) -> dict[Shape, Lease]:
-    """Its answers that could be a wall, where exits disagree and nothing has told them apart."""
-    answers = [each.lease for each in page.doubts if each.lease.url == page.url and _is_page(each)]
-    if len({each.sighting and each.sighting.shape for each in answers}) < 2:
-        return {}
-    return {
-        seen.shape: each
-        for each in answers
-        if (seen := each.sighting) and each.replica and seen.shape not in page.contrasted
-        if seen.content.look is not Look.RICH and not each.site.truth.is_poor(seen)
-    }
+    is_tried = sighting and (sighting.shape.is_varied or sighting.shape in lease.page.contrasted)
+    return bool(is_tried and not doubt.is_wall_like and _is_seconded(doubt))
 
 
 def _is_page(doubt: Doubt) -> bool:

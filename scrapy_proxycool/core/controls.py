@@ -123,12 +123,12 @@ class Controls:
             copy.barred_until = lease.started + lease.elapsed + page.policy.trial_timeout
         return copy
 
-    def contrast(self, lease: Lease) -> Page:
+    def contrast(self, lease: Lease, other: Lease) -> Page:
         """Another URL through the lease's endpoint. A wall answers both with the same words."""
-        page, url = lease.page, urljoin(lease.url, "/robots.txt")
-        other = Page(lease.site.site, url, page.policy, page.kind, replica=lease.replica)
-        other.purpose, other.via = Purpose.WITNESS, lease.proxy.label
-        return other
+        url = urljoin(lease.url, "/robots.txt") if other.url == lease.url else other.url
+        page = Page(lease.site.site, url, lease.page.policy, lease.page.kind, replica=other.replica)
+        page.purpose, page.via = Purpose.WITNESS, lease.proxy.label
+        return page
 
     def in_place_of(self, probe: Lease) -> Page | None:
         """Where the pages may be what fails the probes, controls take turns with them."""

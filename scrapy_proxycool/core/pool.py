@@ -31,6 +31,7 @@ from .timers import Timers
 from .truth import Shape
 from .waiting.deadlines import FIRST_REVIEW, Progress, Watch
 from .waiting.dispatch import Dispatch
+from .witnesses import Witnesses
 
 SCOUT_SHARE = 1 / 5  # of trial_timeout
 
@@ -71,7 +72,10 @@ class Pool:
         )
         self._breakers, self._admission = dispatch.breakers, dispatch.admission
         self._results = Results(dispatch, self._events)
-        self._inquiries = Inquiries(dispatch, self._results, self._events, self._review_soon)
+        self._witnesses = Witnesses(dispatch, self._results)
+        self._inquiries = Inquiries(
+            dispatch, self._results, self._witnesses, self._events, self._review_soon
+        )
         self._settling = Settling(dispatch, self._results, self._inquiries, timers)
         paces, sessions = self._admission.paces, self._admission.sessions
         self.sharing = Sharing(self._breakers, paces, sessions, self._dispatch.room.stir)
@@ -114,7 +118,7 @@ class Pool:
         if page.purpose is Purpose.CONTROL:
             self._settling.control_dropped(page, self._breakers.site(page.site))
         elif page.purpose is Purpose.WITNESS:
-            self._inquiries.copy_ended(page, None, None)
+            self._witnesses.copy_ended(page, None, None)
         self._review_soon(self._breakers.site(page.site), now)
 
     def _review_soon(self, site: Site, now: float) -> None:
@@ -229,7 +233,7 @@ class Pool:
             self._results.doubted(doubt, now)
         has_failed = doubt is not None and not doubt.is_answer
         if page.purpose is Purpose.WITNESS:
-            self._inquiries.copy_ended(page, lease, doubt)
+            self._witnesses.copy_ended(page, lease, doubt)
             if has_failed:
                 controls.refund(lease.site)
         elif not has_failed:

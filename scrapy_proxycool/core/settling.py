@@ -6,13 +6,14 @@ import math
 from functools import partial
 
 from .controls import Need
-from .inquiries import Inquiries, Inquiry
+from .inquiries import Inquiries
 from .outcome import Sign
 from .page import Doubt, Lease, Page, Purpose
 from .records import Proxy, Site
 from .results import Results
 from .timers import Timers
 from .waiting.dispatch import Dispatch
+from .witnesses import Inquiry
 
 QUIET = 0.1  # seconds without a request, after which no work is coming
 BUSY_MEDIANS = 4  # for work to reach a route, where there is some

@@ -328,6 +328,21 @@ def test_without_check_pages_every_200_is_taken_as_it_comes(lab):
     assert not crawl.stats.get("proxycool/false_pages")
 
 
+@pytest.mark.parametrize("pages", [1, 12])
+def test_short_start_page_is_not_given_up_for_a_wordier_block_page(lab, pages):
+    notice = markup.document("Notice", markup.paragraphs("notice", 1500))
+
+    def site(hit):
+        if hit.proxy == 0:
+            return Fault.answer(200, notice)
+        text = markup.phrase(hit.path, 20)
+        return Fault.answer(200, markup.document("Shop", f"<main><b>{text}</b></main>"))
+
+    lab.script = site
+    crawl = lab.crawl(Pages, GUARDED, urls=urls(lab, pages))
+    assert [b"Shop" in item["body"] for item in served(crawl)] == [True] * pages
+
+
 @pytest.mark.parametrize("patterns", [[], ["looking at your request"]])
 def test_meta_refresh_to_a_block_page_loses_no_page(lab, patterns):
     def site(hit):
@@ -361,6 +376,7 @@ def test_report_block_after_a_probe(lab):
     settings = {**GUARDED, "PROXYCOOL_PROXIES": lab.proxy_urls[:1]}
     crawl = lab.crawl(Reports403, settings, urls=(wanted := urls(lab, 1)))
     assert_true_pages(crawl, wanted)
+    assert "internal meta keys" not in crawl.log
     assert "Traceback" not in crawl.log
 
 
