@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from . import account
@@ -14,6 +15,8 @@ from .truth import Shape
 from .waiting.dispatch import Dispatch
 from .witnesses import Inquiry, Witnesses
 
+Candidates = dict[Doubt, tuple[object, ...]]  # with the merit of each
+
 
 class FirstPage:
     def __init__(self, dispatch: Dispatch, results: Results, witnesses: Witnesses) -> None:
@@ -24,7 +27,7 @@ class FirstPage:
         """`withheld`: all such pages of its site."""
         site, page = inquiry.lease.site, inquiry.lease.page
         candidates = self._candidates(site, withheld)
-        best = max(candidates, key=self._merit, default=inquiry.doubt)
+        best = max(candidates, key=candidates.__getitem__, default=inquiry.doubt)
         if best not in page.doubts:
             return Verdict.WITHHOLD  # the page that holds the best answer decides for all
         sighting, patience = best.lease.sighting, page.policy.trial_timeout
@@ -45,13 +48,13 @@ class FirstPage:
         if site.has_pages and not has_served and site.truth.is_weak(sighting):
             return self._disbelieve(best, page)
         if len(heard) >= needed:
-            return self._believe(best, inquiry, now)
+            return self._believe(best, inquiry, candidates, now)
         if self._seek_first_witnesses(inquiry, needed, len(heard), now):
             return Verdict.WITHHOLD
         is_poor = site.truth.is_poor(sighting)  # as a liar's page is
         agreeing = {each.lease.exit for each in candidates if each.lease.got_the_same(best.lease)}
         if (len(agreeing) > 1 and not is_poor) or self._evidence.case(site).voices <= len(heard):
-            return self._believe(best, inquiry, now)
+            return self._believe(best, inquiry, candidates, now)
         if is_poor:
             return self._disbelieve(inquiry.doubt, page)
         # Its page is not damned, since another exit may yet get the same.
@@ -59,7 +62,7 @@ class FirstPage:
         return account.obstacle(page) or Verdict.RETRY
 
     def _awaits_contrast(
-        self, inquiry: Inquiry, best: Doubt, candidates: list[Doubt], now: float
+        self, inquiry: Inquiry, best: Doubt, candidates: Candidates, now: float
     ) -> bool:
         """A wall may say more than a true page, so where exits differ the best one is tested."""
         page = inquiry.lease.page
@@ -82,18 +85,28 @@ class FirstPage:
             inquiry.until = until
         return inquiry.until is not None
 
-    def _candidates(self, site: Site, withheld: Iterable[Page]) -> list[Doubt]:
+    def _candidates(self, site: Site, withheld: Iterable[Page]) -> Candidates:
         """The withheld answers that could be the site's first true page."""
-        doubts = (each for page in withheld for each in page.doubts)
-        pages = (each for each in doubts if each.lease.site is site and each.lease.sighting)
-        return [each for each in pages if not self._evidence.is_damning(each)]
+        found = [
+            (doubt, doubt.lease.sighting, page)
+            for page in withheld
+            for doubt in page.doubts
+            if doubt.lease.site is site and doubt.lease.url == page.url and doubt.lease.sighting
+            if not self._evidence.is_damning(doubt)
+        ]
+        # Every exit gets the page at the end of a redirect, so their number says nothing for it.
+        votes = {(seen.shape, e.lease.exit) for e, seen, page in found if not page.redirected_by}
+        exits = Counter(shape for shape, _ in votes)
+        return {doubt: site.truth.merit(seen, exits[seen.shape]) for doubt, seen, _ in found}
 
     def _disbelieve(self, doubt: Doubt, page: Page) -> Verdict | GiveUp:
         self._evidence.discredit(doubt)
         return account.obstacle(page) or Verdict.RETRY
 
-    def _believe(self, best: Doubt, inquiry: Inquiry, now: float) -> Verdict:
-        if best is inquiry.doubt or self._merit(best) == self._merit(inquiry.doubt):
+    def _believe(
+        self, best: Doubt, inquiry: Inquiry, candidates: Candidates, now: float
+    ) -> Verdict:
+        if candidates.get(best) == candidates.get(inquiry.doubt):
             return Verdict.DELIVER
         assert best.lease.sighting  # another attempt did better, so it sets the standard
         is_thin = best.lease.sighting.content.look is Look.THIN
@@ -104,10 +117,6 @@ class FirstPage:
         if self._results.is_ordinary(inquiry.lease):
             return Verdict.DELIVER
         return self._witnesses.for_a_better(inquiry) or Verdict.RETRY
-
-    def _merit(self, doubt: Doubt) -> tuple[object, ...]:
-        assert doubt.lease.sighting
-        return doubt.lease.site.truth.merit(doubt.lease.sighting)
 
     def _has_rivals(self, best: Doubt, heard: set[Hashable]) -> bool:
         """Walls are quick, so the requests that are out may yet bring a better answer."""

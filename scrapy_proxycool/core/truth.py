@@ -34,6 +34,7 @@ class Shape:
     is_slight: bool = False  # far shorter than the site's other pages, and so mostly its frame
     digest: int = 0  # of its first page
     is_varied: bool = False  # another has had other words
+    is_steady: bool = False  # a URL has got the same words in it twice
 
     @property
     def is_trusted(self) -> bool:
@@ -80,8 +81,8 @@ class Truth:
         self._flaws: frozenset[str] = frozenset()  # that true pages have, such as their scripts
 
     def see(self, content: Content, url: str) -> Sighting:
-        first = self._urls.get(content.digest, url)
-        self._urls.keep(content.digest, url if first == url else None)
+        first = self._urls.get(content.digest, "")
+        self._urls.keep(content.digest, url if first in ("", url) else None)
 
         markup = 0
         for each in content.markup:
@@ -92,10 +93,31 @@ class Truth:
         own = Shape(markup, content.size, content.flaws, is_slight=is_slight, digest=content.digest)
         shape = next((each for each in self._shapes if each.fits(own)), own)
         shape.is_varied |= shape.digest != content.digest
+        shape.is_steady |= first == url
+        if not shape.is_trusted and self._refutes_history(Sighting(content, shape)):
+            return self._start_again(content, own)
         if not self._shapes or self._shapes[0] is not shape:
             others = (each for each in self._shapes if each is not shape)
             self._shapes = [shape, *others][:MAX_SHAPES]
         return Sighting(content, shape)
+
+    def _refutes_history(self, sighting: Sighting) -> bool:
+        """Whether its words go with its URL, while all that was believed is one short page."""
+        content, shape = sighting
+        if not (shape.is_varied and shape.is_steady) or self._is_repeated(content):
+            return False
+        believed = [each for each in self._shapes if each.is_trusted]
+        is_one_page = len(believed) == 1 and not believed[0].is_varied
+        is_for_all = is_one_page and self._urls.get(believed[0].digest, "") is None
+        return is_for_all and self._best_look is not Look.RICH
+
+    def _start_again(self, content: Content, shape: Shape) -> Sighting:
+        """In a new shape, against which nothing has been tallied."""
+        shape.is_varied, shape.is_slight = True, False
+        self._shapes, self._variety, self._usual_size = [shape], 0, 0.0
+        self._best_look, self._flaws = Look.THIN, frozenset()
+        self.accept(sighting := Sighting(content, shape))
+        return sighting
 
     def accept(self, sighting: Sighting, *, has_stood: bool = False) -> None:
         """`has_stood`: it was in doubt. Only such a page shows that the site repeats itself."""
@@ -199,8 +221,11 @@ class Truth:
             return "one page for several URLs"
         return "a page unlike the site's others"
 
-    def merit(self, sighting: Sighting) -> tuple[object, ...]:
-        """Of two answers that cannot both be true, the likelier has the greater merit."""
+    def merit(self, sighting: Sighting, exits: int) -> tuple[object, ...]:
+        """Of two answers that cannot both be true, the likelier has the greater merit.
+
+        `exits`: how many have brought a page in its shape.
+        """
         content = sighting.content
         return (
             content.look is Look.RICH,
@@ -209,6 +234,7 @@ class Truth:
             content.has_links,
             content.size > 0,
             -len(content.flaws),
+            exits,
             round(math.log2(content.size + 1)),
         )
 

@@ -142,8 +142,7 @@ class LearnedRate:
         is_few = STRAY / 2 < self._fall.share < MOST_CHANCE
         if rate >= self._top or (self._fall.served and not is_few):
             self._fall, self._top = Stretch(), rate
-        floor = TEST_RATE if self._fall.refused > CONVINCING else DEEPEST_CUT**2
-        if is_few and rate < floor * self._top:
+        if is_few and self._fall.refused > CONVINCING and rate < TEST_RATE * self._top:
             self._test = Stretch()
             return TEST_RATE * min(rate, achieved)  # the pace may not have been what binds
         return rate

@@ -24,6 +24,24 @@ from scrapy_proxycool.core.content import Look
 from scrapy_proxycool.core.outcome import SERVED
 
 SHORT = web_page("no results", size=70, look=Look.THIN)
+SHORT_WALL = foreign_page("no", size=60)
+WORDY_WALL = foreign_page("no", size=250, look=Look.PLAIN)
+
+
+def short_page(url):
+    return body_of(url, size=20, look=Look.THIN)
+
+
+def walled_site(bench, wall, walled, seed, spared=None):
+    random = Random(seed)
+
+    def network(lease):
+        answer = wall if lease.endpoint.label in bench.labels[:walled] else short_page(lease.url)
+        is_spared = lease.url.rpartition("/")[2] == spared
+        return Reply(NOT_FOUND if is_spared else answer, 0.05 + random.expovariate(20))
+
+    bench.network = network
+    return bench
 
 
 def first_exits_get(bench, answers, then):
@@ -91,6 +109,30 @@ def test_wall_does_not_win_by_saying_more_than_the_true_page(size, wall_size, wa
         return bench.crawl([page])
 
     assert [seed for seed in range(10) if end(seed) != [truth]] == []
+
+
+@pytest.mark.parametrize(("exits", "walled"), [(3, 1), (3, 2), (10, 2)])
+@pytest.mark.parametrize("concurrency", [1, 3, 16])
+@pytest.mark.parametrize("wall", [SHORT_WALL, WORDY_WALL], ids=["short", "wordy"])
+def test_wordier_wall_takes_no_page_of_a_site_whose_pages_are_short(
+    wall, concurrency, exits, walled
+):
+    for seed in range(5):
+        bench = walled_site(Bench(exits, seed=seed), wall, walled, seed)
+        assert bench.wrong(20, concurrency, short_page) == []
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_wall_that_spares_robots_txt_is_outvoted(seed):
+    bench = walled_site(Bench(10, seed=seed), SHORT_WALL, 2, seed, spared="robots.txt")
+    assert bench.wrong(20, 1, short_page) == []
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_wall_that_was_believed_at_first_is_undone_by_pages_with_words_of_their_own(seed):
+    bench = walled_site(Bench(10, seed=seed), WORDY_WALL, 2, seed, spared="robots.txt")
+    assert bench.crawl(5, 1)[0] == WORDY_WALL
+    assert bench.wrong(20, 1, short_page) == []
 
 
 def test_no_other_url_is_asked_for_where_the_exits_agree():
