@@ -127,7 +127,7 @@ class Controls:
         """Another URL through the lease's endpoint. A wall answers both with the same words."""
         url = urljoin(lease.url, "/robots.txt") if other.url == lease.url else other.url
         page = Page(lease.site.site, url, lease.page.policy, lease.page.kind, replica=other.replica)
-        page.purpose, page.via = Purpose.WITNESS, lease.proxy.label
+        page.purpose, page.via = Purpose.CONTRAST, lease.proxy.label
         return page
 
     def in_place_of(self, probe: Lease) -> Page | None:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 from . import account
 from .content import Look
 from .events import GiveUp, Verdict
-from .page import Doubt, Lease, Page
+from .page import Doubt, Lease, Page, Purpose
 from .records import Site
 from .results import Results
 from .truth import Shape
@@ -69,7 +69,7 @@ class FirstPage:
         if other := _disputant(best.lease, [*candidates, *page.doubts], page.contrasted):
             self._witnesses.send_contrast(inquiry, best.lease, other, now)
         until = inquiry.doubt.raised_at + 2 * page.policy.trial_timeout
-        if now < until and any(each.via for each in inquiry.copies_out):
+        if now < until and any(each.purpose is Purpose.CONTRAST for each in inquiry.copies_out):
             inquiry.until = until
         return inquiry.until is not None
 
@@ -131,11 +131,11 @@ class FirstPage:
 
 
 def _disputant(best: Lease, doubts: list[Doubt], tested: frozenset[Shape]) -> Lease | None:
-    """Another exit's unlike answer, while the best may be a wall. For another URL, by choice."""
+    """An unlike answer of another exit, if the best may be a wall. One to another URL is best."""
     assert best.sighting
     content, shape = best.sighting
-    is_known = shape.is_varied or shape in tested or best.site.truth.is_poor(best.sighting)
-    if is_known or content.look is Look.RICH:
+    needs_no_test = shape.is_varied or shape in tested or best.site.truth.is_poor(best.sighting)
+    if needs_no_test or content.look is Look.RICH:
         return None
     others = (e.lease for e in doubts if e.lease.site is best.site and e.lease.exit != best.exit)
     unlike = (e for e in others if e.is_redirect or (e.sighting and e.sighting.shape is not shape))

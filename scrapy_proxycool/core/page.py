@@ -25,7 +25,8 @@ class Purpose(Enum):
     WORK = auto()
     # The rest are the pool's own requests, whose responses go to nobody.
     CONTROL = auto()  # a page that was served a moment ago
-    WITNESS = auto()  # a doubted page through another exit, or another URL through its exit
+    WITNESS = auto()  # a page whose answer is in doubt, through another exit
+    CONTRAST = auto()  # another URL through that answer's exit, to see if its words are the same
     SCOUT = auto()  # a page whose trial is silent, while no endpoint is known to work
 
 
@@ -55,7 +56,7 @@ class Page:
     barred: frozenset[str] = frozenset()  # those that it has heard enough from, for now
     barred_until: float = 0.0
     substitute: Lease | None = None  # a copy that got an ordinary page
-    contrasted: frozenset[Shape] = frozenset()  # whose exits were asked for another URL too
+    contrasted: frozenset[Shape] = frozenset()  # those for which a contrast has been sent
     held_for: float = 0.0  # by Retry-After, in all
     holds: int = 0  # how often it alone was told so
     moved: bool = False  # its session did

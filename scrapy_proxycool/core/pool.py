@@ -117,7 +117,7 @@ class Pool:
         """A request has ended without a result."""
         if page.purpose is Purpose.CONTROL:
             self._settling.control_dropped(page, self._breakers.site(page.site))
-        elif page.purpose is Purpose.WITNESS:
+        elif page.purpose in (Purpose.WITNESS, Purpose.CONTRAST):
             self._witnesses.copy_ended(page, None, None)
         self._review_soon(self._breakers.site(page.site), now)
 
@@ -177,6 +177,8 @@ class Pool:
             verdict = self._work_ended(lease, doubt, now, is_final=is_final)
         elif purpose is Purpose.CONTROL:
             self._settling.control_ended(lease, doubt, now)
+        elif purpose is Purpose.CONTRAST:  # its words have been seen, and it proves nothing else
+            self._witnesses.copy_ended(lease.page, None, None)
         else:
             self._copy_ended(lease, doubt, now)
         for each in (*lease.page.redirects, lease):

@@ -45,16 +45,14 @@ class Results:
         case = self._evidence.case(site)
         if answer.target is not None:
             is_own = lease.page.purpose is not Purpose.WORK  # so nobody will follow it
-            # One that has stood leads to a short page, which is trusted by now and may be a wall.
-            is_known = lease.replica and case.tally(answer.target).stood
-            if is_own or is_known or case.is_discredited(lease, answer.target):
+            if is_own or case.is_discredited(lease, answer.target):
                 return doubt(Sign.UNUSUAL, answer.target, f"a redirect ({answer.status})")
         elif answer.is_misplaced:
             return doubt(Sign.UNUSUAL, answer.status, "a web page for robots.txt", Phase.BODY)
         elif answer.status >= 400:
             return doubt(Sign.UNUSUAL, answer.status, f"HTTP {answer.status}")
         elif answer.content:
-            lease.sighting = sighting = site.truth.see(answer.content, lease.url)
+            lease.sighting = sighting = site.truth.see(answer.content, lease.url, lease.exit)
             kind = site.truth.kind_of(sighting)
             if (wall := answer.content.wall) and not sighting.shape.is_trusted:
                 seen = f"a block page of {wall}"

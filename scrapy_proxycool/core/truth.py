@@ -34,11 +34,17 @@ class Shape:
     is_slight: bool = False  # far shorter than the site's other pages, and so mostly its frame
     digest: int = 0  # of its first page
     is_varied: bool = False  # another has had other words
-    is_steady: bool = False  # a URL has got the same words in it twice
+    latest: tuple[int, int] | None = None  # the digest of its latest page, and a hash of the exit
+    is_steady: bool = False  # two exits have got the same words in it
 
     @property
     def is_trusted(self) -> bool:
         return self.credit > 0
+
+    def note(self, digest: int, exit: Hashable) -> None:
+        before, self.latest = self.latest, (digest, hash(exit))
+        self.is_varied |= self.digest != digest
+        self.is_steady |= before is not None and before[0] == digest and before != self.latest
 
     def fits(self, other: Shape) -> bool:
         small, large = sorted((self.size + 1, other.size + 1))
@@ -80,9 +86,9 @@ class Truth:
         self._usual_size = 0.0
         self._flaws: frozenset[str] = frozenset()  # that true pages have, such as their scripts
 
-    def see(self, content: Content, url: str) -> Sighting:
-        first = self._urls.get(content.digest, "")
-        self._urls.keep(content.digest, url if first in ("", url) else None)
+    def see(self, content: Content, url: str, exit: Hashable) -> Sighting:
+        first = self._urls.get(content.digest, url)
+        self._urls.keep(content.digest, url if first == url else None)
 
         markup = 0
         for each in content.markup:
@@ -92,8 +98,7 @@ class Truth:
         )
         own = Shape(markup, content.size, content.flaws, is_slight=is_slight, digest=content.digest)
         shape = next((each for each in self._shapes if each.fits(own)), own)
-        shape.is_varied |= shape.digest != content.digest
-        shape.is_steady |= first == url
+        shape.note(content.digest, exit)
         if not shape.is_trusted and self._refutes_history(Sighting(content, shape)):
             return self._start_again(content, own)
         if not self._shapes or self._shapes[0] is not shape:
@@ -104,7 +109,7 @@ class Truth:
     def _refutes_history(self, sighting: Sighting) -> bool:
         """Whether its words go with its URL, while all that was believed is one short page."""
         content, shape = sighting
-        if not (shape.is_varied and shape.is_steady) or self._is_repeated(content):
+        if content.wall or self._is_repeated(content) or not (shape.is_varied and shape.is_steady):
             return False
         believed = [each for each in self._shapes if each.is_trusted]
         is_one_page = len(believed) == 1 and not believed[0].is_varied
@@ -113,6 +118,8 @@ class Truth:
 
     def _start_again(self, content: Content, shape: Shape) -> Sighting:
         """In a new shape, against which nothing has been tallied."""
+        for each in self._shapes:  # pages that are withheld still refer to them
+            each.credit = 0
         shape.is_varied, shape.is_slight = True, False
         self._shapes, self._variety, self._usual_size = [shape], 0, 0.0
         self._best_look, self._flaws = Look.THIN, frozenset()

@@ -71,7 +71,7 @@ class Witnesses:
         self._dispatch.queue(copy, now)
 
     def copy_ended(self, copy: Page, lease: Lease | None, doubt: Doubt | None) -> None:
-        """Without a lease it was never sent. Without a doubt it got an ordinary page."""
+        """Without a lease it has nothing to tell. Without a doubt it got an ordinary page."""
         inquiry = self._subjects.pop(copy)
         inquiry.copies_out.remove(copy)
         if doubt and doubt.outcome.sign is Sign.THROTTLED:
@@ -80,7 +80,7 @@ class Witnesses:
             return
         if lease.url == inquiry.doubt.lease.url:
             self._hear_copy(inquiry, lease, doubt)
-        elif doubt:  # it was a contrast, or the inquiry has gone on to a redirect
+        elif doubt:  # the inquiry has gone on to the redirect that led there
             self._evidence.withdraw(doubt)
 
     def _hear_copy(self, inquiry: Inquiry, copy: Lease, doubt: Doubt | None) -> None:

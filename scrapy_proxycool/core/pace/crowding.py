@@ -24,7 +24,7 @@ class Crowd(NamedTuple):
 class Crowding:
     __slots__ = (
         "_gap",
-        "_passing",
+        "_overturned",
         "_peak",
         "_peaked",
         "_scores",
@@ -39,7 +39,7 @@ class Crowding:
         self._gap = 0.0  # about the median, before a request that is served
         self._peak = 0  # the most that a route has had served at once
         self._peaked = self._since_raised = 0
-        self._passing: frozenset[Hashable] = frozenset()  # kinds that have met a good page
+        self._overturned: tuple[Hashable, ...] = ()  # the latest kinds to have met a good page
         self._scores: dict[Hashable, float] | None = None
 
     def served(self, gap: float, others: int) -> None:
@@ -67,15 +67,15 @@ class Crowding:
         """A route is served after a refusal. Enough that came close behind teach their kind."""
         scores = self._scores = self._scores or {}
         score = scores.pop(kind, 0.0) + (1 if gap < self._gap else -AGAINST)
-        if score >= CONVINCING and kind in self._passing:
+        if score >= CONVINCING and kind in self._overturned:
             self.kinds |= {kind}
         elif score > 0 and len(scores) < CONVINCING:
             scores[kind] = score
 
     def met_good_page(self, kind: Hashable) -> None:
         """No kind is a limit until it has, since a run of bad pages fails close together too."""
-        if len(self._passing) < CONVINCING:
-            self._passing |= {kind}
+        if kind not in self._overturned:
+            self._overturned = *self._overturned[-CONVINCING:], kind
 
     def forget(self, kind: Hashable) -> bool:
         """Returns whether it had been taken to mean "too fast"."""

@@ -1,5 +1,6 @@
 """A site's first page, which has nothing to be compared with, where most exits are refused."""
 
+from collections import Counter
 from random import Random
 
 import pytest
@@ -11,7 +12,6 @@ from bench import (
     OTHER,
     TO_LOGIN,
     UNAVAILABLE,
-    A,
     Bench,
     Reply,
     body_of,
@@ -142,15 +142,18 @@ def test_no_other_url_is_asked_for_where_the_exits_agree():
     assert {lease.url for lease in bench.sent} == {page.url}
 
 
-def test_redirect_that_was_believed_does_not_vouch_for_later_ones():
-    bench = Bench(6)
-    bench.network = lambda lease: ADVERT if lease.url == LOGIN_URL else TO_LOGIN
-    assert bench.crawl(1) == [ADVERT]
-    bench.network = lambda lease: (
-        ADVERT if lease.url == LOGIN_URL else TO_LOGIN if lease.endpoint.label == A else SERVED
-    )
-    bench.warm(labels=bench.labels[1:])
-    assert bench.wrong(60) == []
+def test_known_wall_does_not_undo_a_short_page_that_every_url_has():
+    bench, asked = Bench(6), Counter()
+    bench.network = lambda lease: SHORT
+    assert bench.crawl(4) == [SHORT] * 4
+
+    def network(lease):
+        asked[lease.url] += 1
+        wall = web_page(f"no {lease.url}", "wall", frame="wall", look=Look.THIN, wall="a vendor")
+        return wall if asked[lease.url] <= 2 else SHORT
+
+    bench.network = network
+    assert bench.crawl(6, 1) == [SHORT] * 6
 
 
 @pytest.mark.parametrize("earlier", [0, 1])
