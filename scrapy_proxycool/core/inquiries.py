@@ -125,8 +125,6 @@ class Inquiries:
         if verdict is not Verdict.DELIVER:
             return verdict
         if self._witnesses.is_worth_a_retry(inquiry):
-            if lease.session and account.needs_another_exit(doubt):
-                self._dispatch.admission.sessions.move_on(lease.session, lease)
             return Verdict.RETRY
         until = doubt.raised_at + lease.page.policy.trial_timeout / 2
         if now < until and self._can_only_wait(doubt):
@@ -229,6 +227,8 @@ class Inquiries:
             return verdict
         if doubt.is_answer:
             self._results.reject(doubt, now)
+            if (session := doubt.lease.session) and account.needs_another_exit(doubt):
+                self._dispatch.admission.sessions.move_on(session, doubt.lease)
         if verdict is Verdict.SUBSTITUTE and page.substitute:
             self._results.delivered(page.substitute, now, page=page)
             return verdict

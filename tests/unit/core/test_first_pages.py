@@ -156,6 +156,27 @@ def test_known_wall_does_not_undo_a_short_page_that_every_url_has():
     assert bench.crawl(6, 1) == [SHORT] * 6
 
 
+@pytest.mark.parametrize("can_log_in_again", [False, True])
+def test_session_leaves_the_exit_whose_damage_has_proved_false(can_log_in_again):
+    bench, adverts = Bench(30), [ADVERT]
+    bench.network = lambda lease: adverts.pop() if adverts else SERVED
+    assert bench.serves(bench.pages(1, OTHER))
+    assert bench.serves([bench.page(session="bob") for _ in range(3)], 1)
+    fields = {"session": "ann", "can_log_in_again": can_log_in_again}
+    bench.crawl([bench.page(is_set_up=True, **fields)])
+    liar = bench.sent[-1].endpoint.label
+    other, own = bench.page(session="cy"), bench.page(**fields)
+    lies = [other.url]
+
+    def network(lease):
+        if lease.endpoint.label != liar and not (lease.url in lies and lies.pop()):
+            return SERVED
+        return body_of(lease.url, look=Look.THIN, flaws=frozenset({"is far too old"}))
+
+    bench.network = network
+    assert bench.serves([other, own], 1)
+
+
 @pytest.mark.parametrize("earlier", [0, 1])
 def test_damaged_page_of_a_session_waits_for_what_the_other_requests_show(earlier):
     bench = Bench(30)
