@@ -55,10 +55,6 @@ class LearnedRate:
         return self._window is not None
 
     @property
-    def has_cut(self) -> bool:
-        return self._cut_serial > 0
-
-    @property
     def _patience(self) -> int:
         """Successes, after which the step has doubled."""
         if self._is_wary and self._limit and (self.rate or 0) > TEST_RATE * self._limit:

@@ -129,7 +129,7 @@ class Lessons:
                 self._changed(lease, site.pace)
             return False
         # A second refusal of the page says nothing new of the rate, nor does one of a weak address.
-        if (is_again and learned.has_cut) or (learned.rate and _is_the_addresses(lease)):
+        if learned.rate and (is_again or _is_the_addresses(lease)):
             return learned.explains(lease.serial) or _is_slowed(lease)
         return self._slow_down(doubt, site.pace, now) or _is_slowed(lease)
 

@@ -223,18 +223,15 @@ def test_stray_refusals_do_not_wear_the_pace_down(share, seed):
     assert bench.now - BOOTED < 1.6 * 2000 / 16 / (1 - share)
 
 
-def test_addresses_of_bad_reputation_seldom_pass_for_a_limit_with_penalties():
-    def seconds(seed):
-        bench, random = Bench(40, seed=seed), Random(seed)
-        odds = dict(zip(bench.labels, [0.2, 0.3, 0.5, 0.8, 0.95] * 8, strict=True))
-        bench.network = lambda lease: Reply(
-            THROTTLED if random.random() < odds[lease.endpoint.label] else SERVED, 1
-        )
-        assert bench.serves(600, 16)
-        return bench.now - BOOTED
-
-    # About one crawl in ten does, as the benchmarks page says.
-    assert sorted(map(seconds, range(12)))[-3] < 4 * 600 / 16
+@pytest.mark.parametrize("seed", range(6))
+def test_addresses_of_bad_reputation_do_not_pass_for_a_limit_with_penalties(seed):
+    bench, random = Bench(40, seed=seed), Random(seed)
+    odds = dict(zip(bench.labels, [0.2, 0.3, 0.5, 0.8, 0.95] * 8, strict=True))
+    bench.network = lambda lease: Reply(
+        THROTTLED if random.random() < odds[lease.endpoint.label] else SERVED, 1
+    )
+    assert bench.serves(600, 16)
+    assert bench.now - BOOTED < 10 * 600 / 16
 
 
 def test_failures_on_the_way_do_not_lower_the_learned_rate():
